@@ -1,0 +1,1 @@
+"""Batched multi-agent games and their PettingZoo forms. Nothing here imports torch or Ray."""

@@ -1,0 +1,1 @@
+"""The object collection game."""

@@ -1,0 +1,50 @@
+"""What a game can say about its observations, beyond their shape."""
+
+from typing import Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from collectgame.settings import Settings
+
+
+class Entity(Settings):
+    """One thing in a vector observation: the entries `[start, stop)`."""
+
+    name: str
+    kind: str
+    """Entities of one kind have the same entries in the same order."""
+    start: NonNegativeInt
+    stop: PositiveInt
+    visible: NonNegativeInt | None = None
+    """The index, in the whole observation, of a flag that is positive while the entity is seen."""
+    hidden: tuple[float, ...] | None = None
+    """What the entries hold while the entity is not seen. Zeros, if omitted."""
+
+    @model_validator(mode="after")
+    def _check_span(self) -> Self:
+        if self.stop <= self.start:
+            raise ValueError(f"{self.name!r} is empty: stop={self.stop} must exceed start.")
+        if self.visible is not None and not self.start <= self.visible < self.stop:
+            raise ValueError(
+                f"the flag of {self.name!r}, visible={self.visible}, must be one of its own "
+                f"entries, {self.start} to {self.stop - 1}."
+            )
+        if self.hidden is not None and len(self.hidden) != self.stop - self.start:
+            raise ValueError(
+                f"{self.name!r} has {len(self.hidden)} hidden values. "
+                f"Give one for each of its {self.stop - self.start} entries."
+            )
+        return self
+
+
+class Layout(Settings):
+    """The structure of one agent's observation. Models take their defaults from it."""
+
+    channels: tuple[str, ...] = ()
+    """Grids: the name of each channel."""
+    background: tuple[float, ...] | None = None
+    """Grids: the channels of the commonest cell."""
+    patch_size: PositiveInt = 1
+    """Grids: the side of a patch that makes a good token."""
+    entities: tuple[Entity, ...] = ()
+    """Vectors: the things that the entries describe."""

@@ -1,0 +1,1 @@
+"""The camera/target tracking game."""

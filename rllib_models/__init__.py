@@ -1,0 +1,1 @@
+"""Teams of agents that train under RLlib and can be explained."""

@@ -1,0 +1,1 @@
+"""Arrays and scores from a saved team. Nothing here imports Ray or draws."""

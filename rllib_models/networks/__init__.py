@@ -1,0 +1,1 @@
+"""Encoders, heads, channels and losses in plain torch. Nothing here imports Ray."""

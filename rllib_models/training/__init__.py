@@ -1,0 +1,1 @@
+"""The RLlib classes: modules, runners, learners and algorithms."""
