@@ -1,0 +1,48 @@
+"""The base of games whose whole state is a tuple of arrays that Numba kernels change in place."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collectgame.batched import BatchedGame
+from collectgame.settings import UsageError
+
+
+class KernelGame(BatchedGame):
+    """A game that gets seeding, snapshots and restoring from its `world`."""
+
+    world: Any
+    """A NamedTuple of arrays `[env, ...]`, one of which is `streams`."""
+
+    def snapshot(self) -> dict[str, NDArray]:
+        if not self._started:
+            raise UsageError("The game has not started. Call reset() before snapshot().")
+        return {name: array.copy() for name, array in self.world._asdict().items()}
+
+    def restore(self, snapshot: Mapping[str, NDArray]) -> None:
+        own = self.world._asdict()
+        if set(snapshot) != set(own):
+            raise UsageError(
+                f"The snapshot holds {sorted(snapshot)}, but one of {self.name} holds "
+                f"{sorted(own)}. Take it from the same game."
+            )
+        given = {name: np.asarray(snapshot[name]) for name in own}
+        for name, array in given.items():
+            if (array.shape, array.dtype) != (own[name].shape, own[name].dtype):
+                raise UsageError(
+                    f"The snapshot's {name!r} is {array.dtype} of shape {array.shape}, but this "
+                    f"game needs {own[name].dtype} of shape {own[name].shape}. Take it from a "
+                    "game with the same settings and number of environments."
+                )
+        self._check(given)
+        for name, array in given.items():
+            own[name][...] = array
+        self._started = True
+
+    def _check(self, snapshot: Mapping[str, NDArray]) -> None:
+        """Raise a `UsageError` for values that would make a kernel index out of bounds."""
+
+    def _seed(self, seeds: NDArray[np.uint64]) -> None:
+        self.world.streams[:] = seeds
