@@ -1,0 +1,191 @@
+"""The collection game behind the batched interface."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import ArrayLike, NDArray
+
+from collectgame.batched import Mask, Outcome
+from collectgame.collect import drawing, observations, rules
+from collectgame.collect.map import parse_map
+from collectgame.collect.rules import ABSENT, Board, Ints, World
+from collectgame.collect.settings import CollectSettings
+from collectgame.kernel_game import KernelGame
+from collectgame.layout import Layout
+from collectgame.settings import UsageError, suggest
+
+
+class CollectGame(KernelGame):
+    """Collectors gather objects in their own regions, among walls and aimless roamers.
+
+    Cells are (row, column) from the top left. docs/collect.md gives the rules.
+    """
+
+    name = "collect_v0"
+    measures = rules.MEASURES
+    action_names = rules.ACTIONS
+    cell_pixels = drawing.CELL_PIXELS
+    world: World
+
+    def __init__(self, num_envs: int, config: CollectSettings) -> None:
+        if not (isinstance(num_envs, int | np.integer) and num_envs >= 1):
+            raise UsageError(f"num_envs={num_envs!r} is not allowed. Use a whole number from 1 up.")
+        self.num_envs = int(num_envs)
+        self.config = config
+        self.settings = config.model_dump()
+        self.max_cycles = config.max_cycles
+        self.map = parse_map(config.map)
+
+        walls, regions = self.map.walls, self.map.regions
+        if config.collect_anywhere:
+            regions[:] = ~walls
+        self.board = Board(walls, regions, self.map.spawns, self.map.starts.copy())
+        self.world = World(
+            agents=np.tile(self.board.starts, (num_envs, 1, 1)),
+            objects=np.zeros((num_envs, *walls.shape), bool),
+            steps=np.zeros(num_envs, np.int64),
+            streams=np.zeros(num_envs, np.uint64),
+        )
+        self._visible = observations.visibility(walls, config.window)
+        self._payoffs = np.array(
+            [config.object_reward, config.agent_collision_reward, config.wall_collision_reward],
+            np.float32,
+        )
+
+        self.agents = tuple(f"agent_{index}" for index in range(len(regions)))
+        num_roamers = len(self.board.starts) - len(regions)
+        self.roamers = tuple(f"roamer_{index}" for index in range(num_roamers))
+        self.channels = (*self.agents, *self.roamers, "objects", "walls")
+        view = (config.window, config.window) if config.view == "local" else walls.shape
+        self.observation_spaces = {agent: self._grid_space(view) for agent in self.agents}
+        self.action_spaces = {agent: Discrete(len(rules.ACTIONS)) for agent in self.agents}
+        self.state_space = self._grid_space(walls.shape)
+
+    def restart(self, which: Mask) -> None:
+        if np.shape(which) != (self.num_envs,):
+            raise UsageError(
+                f"The mask has shape {np.shape(which)}. Give a flag for each environment: "
+                f"shape ({self.num_envs},)."
+            )
+        rules.restart(self.world, self.board, np.asarray(which, bool), self.config.num_objects)
+
+    def observe(self) -> NDArray[np.int8]:
+        local = self.config.view == "local"
+        return observations.observe(self.world, self._visible, len(self.agents), local)
+
+    def state(self) -> NDArray[np.int8]:
+        return observations.overview(self.world, self.board.walls)
+
+    def positions(self) -> Ints:
+        return self.world.agents[:, : len(self.agents)].copy()
+
+    def layout(self, agent: str) -> Layout:
+        local = self.config.view == "local"
+        background = (0,) * (len(self.channels) - 1) + (0 if local else -1,)
+        return Layout(channels=self.channels, background=background, patch_size=1 if local else 5)
+
+    def frame(self, env: int = 0) -> NDArray[np.uint8]:
+        """The cells that some collector sees are lit."""
+        one = World(*(array[[env]] for array in self.world))
+        views = observations.observe(one, self._visible, len(self.agents), False)
+        seen = (views[0, ..., -1] == 0).any(axis=0)
+        return drawing.draw_frame(self.map, one.agents[0], one.objects[0], seen)
+
+    def text(self, env: int = 0) -> str:
+        return drawing.draw_text(self.map, self.world.agents[env], self.world.objects[env])
+
+    def channel_kinds(self, agent: str) -> tuple[str, ...]:
+        """What each channel is to `agent`: "self", "coworker", "roamer", "object" or "wall"."""
+        kinds = ["coworker"] * len(self.agents) + ["roamer"] * len(self.roamers)
+        kinds[self._slot(agent)] = "self"
+        return (*kinds, "object", "wall")
+
+    def agent_cells(self, env: int = 0) -> dict[str, tuple[int, int] | None]:
+        """The cell of each collector and roamer, or None if it is staged off the map."""
+        cells = self.world.agents[env].tolist()
+        return {
+            agent: None if row == ABSENT else (row, column)
+            for agent, (row, column) in zip(self.agents + self.roamers, cells, strict=True)
+        }
+
+    def object_cells(self, env: int = 0) -> list[tuple[int, int]]:
+        """The cell of each object, in reading order."""
+        return [(row, column) for row, column in np.argwhere(self.world.objects[env]).tolist()]
+
+    def stage(
+        self,
+        agents: Mapping[str, ArrayLike | None] | None = None,
+        objects: ArrayLike | None = None,
+        *,
+        env: int = 0,
+    ) -> None:
+        """Set up a situation in one environment, to `observe` or to play on from.
+
+        `agents` moves the named collectors and roamers to cells, or off the map with None; there
+        they see nothing and do nothing. `objects`, a list of cells, replaces all the objects. The
+        rest stays as it is, and the next episode starts as usual.
+        """
+        if not self._started:
+            raise UsageError("The game has not started. Call reset() before stage().")
+        cells, grid = self.world.agents[env].copy(), self.world.objects[env].copy()
+        for agent, cell in (agents or {}).items():
+            cells[self._slot(agent)] = ABSENT if cell is None else self._floor([cell], agent)[0]
+        if objects is not None:
+            grid[:] = False
+            grid[tuple(self._floor(objects, "an object").T)] = True
+        self._check({"agents": cells[None], "objects": grid[None]})
+        self.world.agents[env], self.world.objects[env] = cells, grid
+
+    def _advance(self, actions: NDArray) -> Outcome:
+        counts = rules.advance(self.world, self.board, actions)
+        rewards = self._payoffs @ counts.reshape(len(counts), -1).astype(np.float32)
+        finished = self.world.steps >= (np.inf if self.max_cycles is None else self.max_cycles)
+        return Outcome(
+            rewards=rewards.reshape(actions.shape),
+            terminated=np.zeros(actions.shape, bool),
+            truncated=finished.repeat(len(self.agents)).reshape(actions.shape),
+            finished=finished,
+            measures=dict(zip(self.measures, counts, strict=True)),
+        )
+
+    def _check(self, snapshot: Mapping[str, NDArray]) -> None:
+        for agents, objects in zip(snapshot["agents"], snapshot["objects"], strict=True):
+            cells = self._floor(agents[(agents != ABSENT).any(axis=1)], "an agent").tolist()
+            for cell in cells:
+                if cells.count(cell) > 1:
+                    raise UsageError(f"Two agents are on {tuple(cell)}. Give each its own cell.")
+            count = len(self._floor(np.argwhere(objects), "an object"))
+            if count > self.map.capacity:
+                raise UsageError(
+                    f"{count} objects leave no room to respawn. Use at most {self.map.capacity}."
+                )
+
+    def _floor(self, given: ArrayLike, what: str) -> Ints:
+        """`[cell, 2]`, checked to be floor."""
+        cells, walls = np.asarray(given), self.board.walls
+        if cells.shape == (0,):
+            return np.empty((0, 2), np.int64)
+        if cells.shape[1:] != (2,) or cells.dtype.kind not in "iu":
+            raise UsageError(
+                f"Cannot put {what} on {given!r}. A cell is two integers: (row, column)."
+            )
+        # The edge is all wall, so clipping turns a cell off the map into a wall.
+        on_wall = walls[tuple(cells.astype(np.int64).clip(0, np.subtract(walls.shape, 1)).T)]
+        if on_wall.any():
+            raise UsageError(
+                f"Cannot put {what} on {tuple(cells[on_wall][0].tolist())}. Choose a floor cell "
+                f"(row, column) of the {walls.shape[0]} × {walls.shape[1]} map."
+            )
+        return cells
+
+    def _slot(self, agent: str) -> int:
+        everyone = self.agents + self.roamers
+        if agent not in everyone:
+            raise UsageError(f"There is no agent {agent!r}. {suggest(agent, everyone)}")
+        return everyone.index(agent)
+
+    def _grid_space(self, size: tuple[int, ...]) -> Box:
+        low = np.zeros((*size, len(self.channels)), np.int8)
+        low[..., -1] = -1
+        return Box(low, low + 1, dtype=np.int8)

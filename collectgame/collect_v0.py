@@ -1,0 +1,31 @@
+"""The object collection game. `CollectSettings` lists the settings; docs/collect.md, the rules."""
+
+from typing import Any
+
+import pettingzoo
+
+from collectgame.collect.game import CollectGame
+from collectgame.collect.scripted import scripted_actions
+from collectgame.collect.settings import CollectSettings
+from collectgame.to_pettingzoo import ParallelGame, aec
+
+__all__ = ["CollectSettings", "batched_env", "env", "parallel_env", "scripted_actions"]
+
+
+def batched_env(num_envs: int, **settings: Any) -> CollectGame:
+    """`num_envs` games that step together, with int8 observations."""
+    return CollectGame(num_envs, CollectSettings.parse(settings))
+
+
+def parallel_env(*, render_mode: str | None = None, **settings: Any) -> ParallelGame:
+    """One game in PettingZoo's parallel form."""
+    return ParallelGame(batched_env(1, **settings), render_mode)
+
+
+def env(**settings: Any) -> pettingzoo.AECEnv:
+    """One game in PettingZoo's turn-by-turn form."""
+    return aec(parallel_env(**settings))
+
+
+pettingzoo.register("parallel", "collectgame/collect_v0", parallel_env)
+pettingzoo.register("aec", "collectgame/collect_v0", env)
