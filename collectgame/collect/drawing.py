@@ -12,7 +12,7 @@ from collectgame.collect.map import FLOOR, ROAMER, SHARED, WALL, Map
 from collectgame.collect.rules import ABSENT, Ints
 
 CELL_PIXELS = 24
-"""Cell (row, column) is the square of this side whose corner is at `CELL_PIXELS * (row, column)`."""
+"""The side of a cell in a frame. There is no margin: cell (0, 0) starts at pixel (0, 0)."""
 OVERSAMPLING = 4
 """Shapes are drawn this much larger and then reduced, which smooths their edges."""
 SIDE = CELL_PIXELS * OVERSAMPLING

@@ -1,0 +1,145 @@
+"""Games by name: one of ours, a Gymnasium id, or "package.module:factory"."""
+
+import importlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from pettingzoo import AECEnv, ParallelEnv
+
+from collectgame.batched import BatchedGame
+from collectgame.from_gymnasium import SoloEnv
+from collectgame.from_pettingzoo import AdaptedGame
+from collectgame.settings import UsageError, suggest
+from collectgame.to_pettingzoo import ParallelGame
+
+OWN_GAMES = ("collect_v0", "tracking_v0")
+
+
+def make_games(
+    env: str, env_config: Mapping[str, Any], num_envs: int, *, render: bool = False
+) -> BatchedGame:
+    """`num_envs` copies of a game. `make_games(game.name, game.settings, n)` builds it again.
+
+    Other people's environments can draw a `frame` only if `render` is set; ours always can.
+    """
+    name = canonical_name(env)
+    if name in OWN_GAMES:
+        batched_env = importlib.import_module(f"collectgame.{name}").batched_env
+        settings = {key: value for key, value in env_config.items() if key != "render_mode"}
+        return _call(partial(batched_env, num_envs), name, settings)
+    if num_envs < 1:
+        raise UsageError(f"num_envs={num_envs!r} is not allowed. Use a whole number from 1 up.")
+    try:
+        settings = json.loads(json.dumps(dict(env_config)))
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"The env_config of {name} cannot be saved with a team: {error}. Use plain values, "
+            "and build other objects in a factory."
+        ) from None
+    drawn = {"render_mode": "rgb_array"} if render else {}
+    envs = [_build(name, {**env_config, **drawn}) for _ in range(num_envs)]
+    return AdaptedGame(envs, name, settings)
+
+
+def make_env(env: str, env_config: Mapping[str, Any]) -> ParallelEnv:
+    """One game as a ParallelEnv, with the agents' names and the actions of `make_games`."""
+    name = canonical_name(env)
+    if name in OWN_GAMES:
+        return _call(importlib.import_module(f"collectgame.{name}").parallel_env, name, env_config)
+    built = _build(name, env_config)
+    if all(
+        isinstance(agent, str) and getattr(built.action_space(agent), "start", 0) == 0
+        for agent in getattr(built, "possible_agents", ())
+    ):
+        return built
+    return ParallelGame(AdaptedGame([built], name, env_config), env_config.get("render_mode"))
+
+
+def canonical_name(env: str) -> str:
+    """The usual spelling of a game's name. It imports nothing."""
+    if isinstance(env, str) and ":" in env:
+        return env
+    known = [*gymnasium.registry, *OWN_GAMES]
+    if env in known:
+        return env
+    if name := {name.lower(): name for name in known}.get(str(env).lower()):
+        return name
+    hint = suggest(env, known)
+    if not hint.startswith("Did you mean"):  # The list of all Gymnasium's ids would fill a screen.
+        hint = f"Use {', '.join(OWN_GAMES)}, a Gymnasium id, or package.module:factory."
+    raise UsageError(f"There is no game {env!r}. {hint}")
+
+
+def import_object(path: str) -> Any:
+    """What "package.module:name" names. Importing runs the module's code."""
+    module_name, _, attributes = path.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), *attributes.split("."))):
+        raise UsageError(f"{path!r} is not an import path. Write it as package.module:name.")
+    try:
+        found = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        hint = "Check its spelling, and that it is installed or on Python's path."
+        if module_name.endswith(".py"):
+            hint = "Leave out the '.py'."
+        raise UsageError(f"Cannot import {path!r}: {error}. {hint}") from None
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            public = [name for name in dir(found) if not name.startswith("_")]
+            raise UsageError(
+                f"Cannot import {path!r}: there is no {attribute!r}. {suggest(attribute, public)}"
+            )
+        found = getattr(found, attribute)
+    return found
+
+
+def _build(name: str, env_config: Mapping[str, Any]) -> ParallelEnv:
+    factory = import_object(name) if ":" in name else partial(gymnasium.make, name)
+    if not callable(factory):
+        raise UsageError(f"{name} cannot be called. Name a function that returns a ParallelEnv.")
+    try:
+        built = _call(factory, name, env_config)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise UsageError(f"Cannot build {name}: {error}") from None
+    if isinstance(built, gymnasium.Env):
+        return SoloEnv(built)
+    if isinstance(built, AECEnv):
+        raise UsageError(
+            f"{name} returned a turn-by-turn AECEnv. Name its parallel form, which is usually "
+            f"{name.partition(':')[0]}:parallel_env."
+        )
+    if not isinstance(built, ParallelEnv):
+        raise UsageError(
+            f"{name} returned {built!r:.80}. Return a PettingZoo ParallelEnv or a Gymnasium Env."
+        )
+    return built
+
+
+def _call(factory: Callable[..., Any], name: str, env_config: Mapping[str, Any]) -> Any:
+    """Call with `env_config`. Factories pass keywords on, so only a call shows which are wrong."""
+    try:
+        return factory(**{str(key): value for key, value in env_config.items()})
+    except TypeError as error:
+        refused = re.search(r"(?:unexpected keyword|values for) argument '(.*?)'", str(error))
+        if refused and refused[1] in map(str, env_config):
+            choices = _keywords(factory, name)
+            hint = suggest(refused[1], choices) if choices else "Remove it or check its spelling."
+            raise UsageError(f"{name} takes no setting {refused[1]!r}. {hint}") from None
+        if error.__traceback__ and error.__traceback__.tb_next is None:  # The call itself failed.
+            raise UsageError(f"Cannot build {name}: {error}. Set it in env_config.") from None
+        raise
+
+
+def _keywords(factory: Callable[..., Any], name: str) -> list[str]:
+    extra = []
+    if spec := gymnasium.registry.get(name):
+        entry = spec.entry_point
+        factory = load_env_creator(entry) if isinstance(entry, str) else entry or factory
+        extra = ["max_episode_steps"]
+    parameters = inspect.signature(factory).parameters.values()
+    return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)] + extra
