@@ -1,0 +1,173 @@
+"""Pictures of the arena."""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from collectgame.tracking.geometry import sight_range
+from collectgame.tracking.world import (
+    NOWHERE,
+    TERRAIN,
+    WAREHOUSE_HALF_WIDTH,
+    WAREHOUSES,
+    Record,
+    Rules,
+    World,
+)
+
+ARENA, MARGIN, FOOTER = 616, 12, 32
+"""In pixels. A frame is 640 wide and 672 high, multiples of 16 as video codecs like."""
+ZOOM = 2
+"""Pillow does not smooth edges, so frames are drawn this much larger and then shrunk."""
+
+Colour = tuple[int, ...]
+PAGE, GROUND, GRID = (13, 17, 28), (22, 29, 45), (31, 40, 60)
+INK, FAINT_INK = (232, 237, 247), (140, 153, 180)
+STONE, STONE_EDGE = (58, 68, 92), (92, 105, 135)
+SEARCHING, TRACKING = (110, 168, 255), (255, 205, 96)
+CARGO = ((255, 122, 122), (84, 220, 160), (196, 150, 255), (86, 208, 240))
+"""The colour of each warehouse, and of the cargo bound for it."""
+
+
+def to_pixels(points: ArrayLike) -> NDArray[np.float64]:
+    """World `[..., (x, y)]` as `[..., (column, row)]`, measured from the frame's top left."""
+    return MARGIN + (np.asarray(points) * (1, -1) + TERRAIN) * (ARENA / (2 * TERRAIN))
+
+
+def draw(world: World, rules: Rules, env: int) -> NDArray[np.uint8]:
+    """`[height, width, 3]`"""
+    cameras, targets, obstacles = world.cameras[env], world.targets[env], world.obstacles[env]
+    sees = world.sees[env]
+    colours = [TRACKING if row.any() else SEARCHING for row in sees]
+    pen = _Pen(_ground().copy())
+    for camera, colour in zip(cameras, colours, strict=True):
+        _draw_view(pen, rules, camera, obstacles, colour)
+    for index in range(4):
+        _draw_warehouse(pen, index, world.stock[env, index])
+    for index, obstacle in enumerate(obstacles):
+        pen.disc(_place(obstacle), obstacle["radius"], STONE, STONE_EDGE)
+        pen.text(_place(obstacle), str(index), 10, FAINT_INK)
+    for i, j in np.argwhere(sees):
+        pen.line([_place(cameras[i]), _place(targets[j])], (*TRACKING, 170), 1)
+    for index, camera in enumerate(cameras):
+        _draw_camera(pen, index, camera, colours[index])
+    for index, target in enumerate(targets):
+        _draw_target(pen, index, target, sees[:, index].any())
+
+    page = Image.new("RGB", (ARENA + 2 * MARGIN, ARENA + 2 * MARGIN + FOOTER), PAGE)
+    page.paste(pen.image.reduce(ZOOM), (MARGIN, MARGIN))
+    _write_footer(page, world, env)
+    return np.array(page)
+
+
+class _Pen:
+    """Draws on the enlarged arena. Places and radii are in world units; widths in pixels."""
+
+    UNIT = ZOOM * ARENA / (2 * TERRAIN)
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image, self._draw = image, ImageDraw.Draw(image, "RGBA")
+
+    def polygon(self, points: ArrayLike, fill: Colour) -> None:
+        self._draw.polygon(self._flat(points), fill)
+
+    def line(self, points: ArrayLike, colour: Colour, width: float) -> None:
+        self._draw.line(self._flat(points), colour, round(width * ZOOM))
+
+    def disc(self, at: NDArray, radius: float, fill: Colour | None, edge: Colour | None) -> None:
+        self._draw.circle(self._flat(at), radius * self.UNIT, fill, edge, round(1.5 * ZOOM))
+
+    def square(self, at: NDArray, half: float, fill: Colour, edge: Colour | None = None) -> None:
+        corners = self._flat(at + np.array([(-half, half), (half, -half)]))
+        self._draw.rounded_rectangle(corners, half * self.UNIT / 5, fill, edge, round(1.5 * ZOOM))
+
+    def text(self, at: NDArray, words: str, size: int, colour: Colour) -> None:
+        x, y = self._flat(at)
+        self._draw.text((x, y), words, colour, _font(size * ZOOM), anchor="mm")
+
+    def _flat(self, points: ArrayLike) -> list[float]:
+        return ((to_pixels(points) - MARGIN) * ZOOM).ravel().tolist()
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+@functools.cache
+def _ground() -> Image.Image:
+    pen = _Pen(Image.new("RGB", (ZOOM * ARENA, ZOOM * ARENA), GROUND))
+    for offset in np.linspace(-TERRAIN, TERRAIN, 9)[1:-1]:
+        pen.line([(offset, -TERRAIN), (offset, TERRAIN)], GRID, 1)
+        pen.line([(-TERRAIN, offset), (TERRAIN, offset)], GRID, 1)
+    return pen.image
+
+
+def _place(body: Record) -> NDArray:
+    return np.array([body["x"], body["y"]])
+
+
+def _directions(degrees: ArrayLike) -> NDArray:
+    return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=-1)
+
+
+def _draw_view(pen: _Pen, rules: Rules, camera: Record, obstacles: NDArray, colour: Colour) -> None:
+    """The whole sector in outline, and filled as far as each ray gets."""
+    eye, angle = _place(camera), camera["viewing_angle"]
+    rays = _directions(camera["heading"] + np.linspace(-angle / 2, angle / 2, 500))
+    reach = min(sight_range(rules, angle), 3 * TERRAIN)
+    centres = _place(obstacles).T - eye
+    along = rays @ centres.T
+    squared_half_chords = obstacles["radius"] ** 2 - (centres**2).sum(axis=1) + along**2
+    blocked = (along > 0) & (squared_half_chords > 0) & (rules.transmittance < 1)
+    hits = np.where(blocked, along - np.sqrt(np.abs(squared_half_chords)), reach)
+    lit = eye + rays * hits.min(axis=1, initial=reach)[:, None]
+    pen.polygon(np.vstack([eye, lit]), (*colour, 40))
+    pen.line(np.vstack([eye, eye + rays[np.r_[:500:10, -1]] * reach, eye]), (*colour, 105), 1)
+
+
+def _draw_warehouse(pen: _Pen, index: int, stock: NDArray) -> None:
+    """A square holding a crate for each waiting unit, or their number when they do not fit."""
+    centre, colour = WAREHOUSES[index], CARGO[index]
+    pen.square(centre, WAREHOUSE_HALF_WIDTH - 2, (*colour, 46), colour)
+    if stock.sum() > 25:
+        pen.text(centre, str(stock.sum()), 16, colour)
+        return
+    for slot, destination in enumerate(np.repeat(range(4), stock)):
+        row, column = divmod(slot, 5)
+        pen.square(centre + 25 * np.array([column - 2, row - 2]), 8.5, CARGO[destination])
+
+
+def _draw_camera(pen: _Pen, index: int, camera: Record, colour: Colour) -> None:
+    centre, radius = _place(camera), max(camera["radius"], 32)
+    lens = centre + 1.55 * radius * _directions(camera["heading"] + np.array([-22, 22]))
+    pen.polygon(np.vstack([centre, lens]), colour)
+    pen.disc(centre, radius, PAGE, colour)
+    pen.text(centre, f"C{index}", 11, INK)
+
+
+def _draw_target(pen: _Pen, index: int, target: Record, tracked: bool) -> None:
+    centre, radius = _place(target), 14 + 4 * target["capacity"]
+    loaded = target["goal"] != NOWHERE
+    colour = CARGO[target["goal"]] if loaded else INK
+    if tracked:
+        pen.disc(centre, radius + 15, (*TRACKING, 60), TRACKING)
+    pen.disc(centre, radius, colour if loaded else GROUND, colour)
+    # The label goes on the side that is nearer the middle, so it never leaves the picture.
+    pen.text(centre - (0, math.copysign(radius + 40, centre[1] - 800)), f"T{index}", 11, INK)
+
+
+def _write_footer(page: Image.Image, world: World, env: int) -> None:
+    progress, tracked = world.progress[env], world.sees[env].any(axis=0)
+    cargo = progress["delivered"] + world.awaiting[env].sum()
+    captions = (
+        (MARGIN, "lm", f"frame {progress['frames']}", FAINT_INK),
+        (page.width / 2, "mm", f"tracked {tracked.sum()} of {len(tracked)}", TRACKING),
+        (page.width - MARGIN, "rm", f"delivered {progress['delivered']} of {cargo}", FAINT_INK),
+    )
+    pen, row = ImageDraw.Draw(page), page.height - (MARGIN + FOOTER) / 2
+    for column, anchor, words, colour in captions:
+        pen.text((column, row), words, colour, _font(15), anchor=anchor)
