@@ -16,7 +16,7 @@ class SoloEnv(ParallelEnv):
         self.metadata = {"name": type(env.unwrapped).__name__, **env.metadata}
         self.render_mode = env.render_mode
         self.possible_agents = [AGENT]
-        self.agents = []
+        self.agents: list[str] = []
 
     def observation_space(self, agent: str) -> gymnasium.Space:
         return self.env.observation_space

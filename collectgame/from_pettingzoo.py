@@ -40,7 +40,7 @@ class AdaptedGame(BatchedGame):
         dtype = dtype if dtype in (np.int8, np.uint8) else np.dtype(np.float32)
         self.observation_spaces = {agent: _cast(space, dtype) for agent, space in seen.items()}
         self.action_spaces = {
-            agent: Discrete(space.n) if isinstance(space, Discrete) else space
+            agent: Discrete(int(space.n)) if isinstance(space, Discrete) else space
             for agent, space in self._given_actions.items()
         }
         if isinstance(state_space := getattr(env, "state_space", None), Box):
@@ -84,11 +84,15 @@ class AdaptedGame(BatchedGame):
             raise UsageError(f"{self.name} gives no picture. It needs render_mode='rgb_array'.")
         return picture.astype(np.uint8)
 
+    @property
+    def teams(self) -> tuple[int, ...]:
+        return self._own.teams if self._own else super().teams
+
     def layout(self, agent: str) -> Layout:
-        return (self._own or super()).layout(agent)
+        return self._own.layout(agent) if self._own else super().layout(agent)
 
     def summarize(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
-        return (self._own or super()).summarize(totals)
+        return self._own.summarize(totals) if self._own else super().summarize(totals)
 
     def close(self) -> None:
         for env in self.envs:
@@ -123,7 +127,8 @@ class AdaptedGame(BatchedGame):
             self._alive[index] = present & ~self._ended[index]
             last_look = acted[index] & [agent in observations for agent in self._ids]
             self._store(index, observations, self._alive[index] | last_look)
-        return Outcome(rewards, terminated, truncated, ~self._alive.any(axis=1), measures)
+        finished = self._alive.sum(axis=1) == 0
+        return Outcome(rewards, terminated, truncated, finished, measures)
 
     def _present(self, index: int) -> Mask:
         agents = set(self.envs[index].agents)

@@ -36,14 +36,14 @@ class ParallelGame(ParallelEnv):
             )
         self.game = game
         self.render_mode = render_mode
-        self.metadata = {
+        self.metadata: dict[str, Any] = {
             "name": game.name,
             "render_modes": list(RENDER_MODES),
             "render_fps": game.render_fps,
             "is_parallelizable": True,
         }
         self.possible_agents = list(game.agents)
-        self.agents = []
+        self.agents: list[str] = []
         self.observation_spaces = {
             agent: _as_float32(space) for agent, space in game.observation_spaces.items()
         }
@@ -51,6 +51,7 @@ class ParallelGame(ParallelEnv):
         if game.state_space is not None:
             self.state_space = _as_float32(game.state_space)
         self._slots = {agent: slot for slot, agent in enumerate(game.agents)}
+        self._padded = len({space.shape for space in game.observation_spaces.values()}) > 1
         self._seeded = False
         self._window_open = False
 
@@ -89,20 +90,25 @@ class ParallelGame(ParallelEnv):
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Play one action for each of `agents`. Those whose episode ends leave that list."""
         outcome = self.game.advance(self._as_batch(actions))
-        acted = [(agent, self._slots[agent]) for agent in self.agents]
-        observations = self._by_agent(self.game.observe(), self.agents)
-        rewards, terminated, truncated = (values.tolist()[0] for values in outcome[:3])
-        measures = [(name, values.tolist()[0]) for name, values in outcome.measures.items()]
-        self.agents = [agent for agent, slot in acted if not (terminated[slot] or truncated[slot])]
+        (paid,) = outcome.rewards.tolist()
+        (ends,), (cuts,) = outcome.terminated.tolist(), outcome.truncated.tolist()
+        acted, self.agents = self.agents, []
+        # Only while someone is missing can anyone have joined.
+        present = acted if len(acted) == len(self._slots) else self._named(self.game.alive()[0])
+        rewards, terminated, truncated = {}, {}, {}
+        infos: Infos = {}
+        for agent, slot in self._slots.items():
+            if agent in present and not (ends[slot] or cuts[slot]):
+                self.agents.append(agent)
+            elif agent not in acted:
+                continue
+            rewards[agent], terminated[agent], truncated[agent] = paid[slot], ends[slot], cuts[slot]
+            infos[agent] = info = {}
+            for name, values in outcome.measures.items():
+                info[name] = float(values.item(slot))
         if self.render_mode == "human":
             self.render()
-        return (
-            observations,
-            {agent: rewards[slot] for agent, slot in acted},
-            {agent: terminated[slot] for agent, slot in acted},
-            {agent: truncated[slot] for agent, slot in acted},
-            {agent: {name: float(row[slot]) for name, row in measures} for agent, slot in acted},
-        )
+        return self._by_agent(self.game.observe(), rewards), rewards, terminated, truncated, infos
 
     def observe(self) -> Observations:
         """What each of `agents` sees now, as after `restore` or a change made through `game`."""
@@ -172,8 +178,10 @@ class ParallelGame(ParallelEnv):
     def _named(self, marked: Iterable[Any]) -> list[str]:
         return [agent for agent, mark in zip(self.possible_agents, marked, strict=True) if mark]
 
-    def _by_agent(self, observations: NDArray, agents: list[str]) -> Observations:
+    def _by_agent(self, observations: NDArray, agents: Iterable[str]) -> Observations:
         slots = observations.astype(np.float32, copy=False)
+        if not self._padded:
+            return {agent: slots[0, self._slots[agent]] for agent in agents}
         return {
             agent: own_part(slots[:, self._slots[agent]], self.observation_spaces[agent].shape)[0]
             for agent in agents

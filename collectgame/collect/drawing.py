@@ -20,7 +20,12 @@ SIDE = CELL_PIXELS * OVERSAMPLING
 Colour = tuple[int, ...]
 WHITE, INK, SLATE, GOLD = (255, 255, 255), (38, 45, 61), (104, 114, 134), (255, 196, 36)
 # The green leans to blue and the red to orange, so that colour-blind readers can tell them apart.
-HUES = {"g": (13, 148, 122), "r": (224, 82, 62), SHARED: (196, 150, 68), FLOOR: (160, 168, 184)}
+HUES: dict[str, Colour] = {
+    "g": (13, 148, 122),
+    "r": (224, 82, 62),
+    SHARED: (196, 150, 68),
+    FLOOR: (160, 168, 184),
+}
 OTHER_HUES = ((52, 116, 224), (146, 88, 208), (214, 76, 156), (120, 156, 28), (16, 156, 200))
 
 
@@ -40,23 +45,23 @@ def draw_frame(board: Map, agents: Ints, objects: Mask, seen: Mask) -> NDArray[n
 
 def draw_text(board: Map, agents: Ints, objects: Mask) -> str:
     """Two characters to a cell, so that it looks square, on the regions' colours."""
-    marks = np.where(objects, "* ", np.where(board.walls, WALL * 2, FLOOR + " ")).astype(object)
+    hues = _hues(board)
+    floors = {mark: _mix(hue, WHITE, 0.65) for mark, hue in hues.items()}
+    cells = np.full(board.ground.shape, _styled(WALL * 2, SLATE, INK), object)
+    for mark, paper in floors.items():
+        here = board.ground == mark
+        cells[here] = _styled(FLOOR, _mix(paper, INK, 0.25), paper)
+        cells[here & objects] = _styled("*", INK, paper)
     for index, (row, column) in enumerate(agents.tolist()):
-        if row != ABSENT:
-            marks[row, column] = f"{index if index < len(board.homes) else ROAMER:<2}"
-    paper = {mark: _mix(hue, WHITE, 0.65) for mark, hue in _hues(board).items()} | {WALL: INK}
-    colours = np.array([[paper[mark] for mark in row] for row in board.ground.tolist()])
-    inks = np.broadcast_to(INK, colours.shape).copy()
-    inks[(marks == FLOOR + " ")] = colours[marks == FLOOR + " "] - 40
-    for home, (row, column) in zip(board.homes, agents.tolist(), strict=False):
-        if row != ABSENT:
-            colours[row, column], inks[row, column] = _hues(board)[home], WHITE
-    cell = "\x1b[1;38;2;{};{};{};48;2;{};{};{}m{}"
-    return "\n".join(
-        "".join(cell.format(*ink, *colour, mark) for ink, colour, mark in zip(*row, strict=True))
-        + "\x1b[0m"
-        for row in zip(inks.tolist(), colours.tolist(), marks, strict=True)
-    )
+        if row != ABSENT and index < len(board.homes):
+            cells[row, column] = _styled(str(index), WHITE, hues[board.homes[index]])
+        elif row != ABSENT:
+            cells[row, column] = _styled(ROAMER, WHITE, SLATE)
+    return "\n".join("".join(row) + "\x1b[0m" for row in cells)
+
+
+def _styled(text: str, ink: Colour, paper: Colour) -> str:
+    return "\x1b[1;38;2;{};{};{};48;2;{};{};{}m{:<2}".format(*ink, *paper, text)
 
 
 def _mix(colour: Colour, other: Colour, share: float) -> Colour:
@@ -66,7 +71,7 @@ def _mix(colour: Colour, other: Colour, share: float) -> Colour:
 @lru_cache(maxsize=16)
 def _hues(board: Map) -> dict[str, Colour]:
     others = sorted({*board.ground.ravel().tolist(), *board.homes} - {WALL, *HUES})
-    return dict(zip(others, cycle(OTHER_HUES))) | HUES
+    return HUES | dict(zip(others, cycle(OTHER_HUES)))
 
 
 @lru_cache(maxsize=4)

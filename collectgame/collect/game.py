@@ -1,10 +1,11 @@
 """The collection game behind the batched interface."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from collectgame.batched import Mask, Outcome
 from collectgame.collect import drawing, observations, rules
@@ -14,6 +15,8 @@ from collectgame.collect.settings import CollectSettings
 from collectgame.kernel_game import KernelGame
 from collectgame.layout import Layout
 from collectgame.settings import UsageError, suggest
+
+Cell = Sequence[int] | NDArray[np.integer]
 
 
 class CollectGame(KernelGame):
@@ -37,24 +40,20 @@ class CollectGame(KernelGame):
         self.max_cycles = config.max_cycles
         self.map = parse_map(config.map)
 
-        walls, regions = self.map.walls, self.map.regions
-        if config.collect_anywhere:
-            regions[:] = ~walls
-        self.board = Board(walls, regions, self.map.spawns, self.map.starts.copy())
+        walls, regions = self.map.walls, self.map.regions(config.collect_anywhere)
+        payoffs = config.object_reward, config.agent_collision_reward, config.wall_collision_reward
+        starts = self.map.starts.copy()
+        self.board = Board(walls, regions, self.map.spawns, starts, np.array(payoffs))
         self.world = World(
-            agents=np.tile(self.board.starts, (num_envs, 1, 1)),
+            agents=np.tile(starts, (num_envs, 1, 1)),
             objects=np.zeros((num_envs, *walls.shape), bool),
             steps=np.zeros(num_envs, np.int64),
             streams=np.zeros(num_envs, np.uint64),
         )
-        self._visible = observations.visibility(walls, config.window)
-        self._payoffs = np.array(
-            [config.object_reward, config.agent_collision_reward, config.wall_collision_reward],
-            np.float32,
-        )
+        self._sight = observations.sight(walls, config.window)
 
         self.agents = tuple(f"agent_{index}" for index in range(len(regions)))
-        num_roamers = len(self.board.starts) - len(regions)
+        num_roamers = len(starts) - len(regions)
         self.roamers = tuple(f"roamer_{index}" for index in range(num_roamers))
         self.channels = (*self.agents, *self.roamers, "objects", "walls")
         view = (config.window, config.window) if config.view == "local" else walls.shape
@@ -72,7 +71,7 @@ class CollectGame(KernelGame):
 
     def observe(self) -> NDArray[np.int8]:
         local = self.config.view == "local"
-        return observations.observe(self.world, self._visible, len(self.agents), local)
+        return observations.observe(self.world, self._sight, len(self.agents), local)
 
     def state(self) -> NDArray[np.int8]:
         return observations.overview(self.world, self.board.walls)
@@ -87,8 +86,8 @@ class CollectGame(KernelGame):
 
     def frame(self, env: int = 0) -> NDArray[np.uint8]:
         """The cells that some collector sees are lit."""
-        one = World(*(array[[env]] for array in self.world))
-        views = observations.observe(one, self._visible, len(self.agents), False)
+        one = World._make(array[[env]] for array in self.world)
+        views = observations.observe(one, self._sight, len(self.agents), False)
         seen = (views[0, ..., -1] == 0).any(axis=0)
         return drawing.draw_frame(self.map, one.agents[0], one.objects[0], seen)
 
@@ -115,8 +114,8 @@ class CollectGame(KernelGame):
 
     def stage(
         self,
-        agents: Mapping[str, ArrayLike | None] | None = None,
-        objects: ArrayLike | None = None,
+        agents: Mapping[str, Cell | None] | None = None,
+        objects: Iterable[Cell] | None = None,
         *,
         env: int = 0,
     ) -> None:
@@ -138,46 +137,43 @@ class CollectGame(KernelGame):
         self.world.agents[env], self.world.objects[env] = cells, grid
 
     def _advance(self, actions: NDArray) -> Outcome:
-        counts = rules.advance(self.world, self.board, actions)
-        rewards = self._payoffs @ counts.reshape(len(counts), -1).astype(np.float32)
-        finished = self.world.steps >= (np.inf if self.max_cycles is None else self.max_cycles)
-        return Outcome(
-            rewards=rewards.reshape(actions.shape),
-            terminated=np.zeros(actions.shape, bool),
-            truncated=finished.repeat(len(self.agents)).reshape(actions.shape),
-            finished=finished,
-            measures=dict(zip(self.measures, counts, strict=True)),
+        limit = np.inf if self.max_cycles is None else float(self.max_cycles)
+        rewards, terminated, truncated, finished, *counts = rules.advance(
+            self.world, self.board, actions, limit
         )
+        measures = dict(zip(self.measures, counts, strict=True))
+        return Outcome(rewards, terminated, truncated, finished, measures)
 
     def _check(self, snapshot: Mapping[str, NDArray]) -> None:
         for agents, objects in zip(snapshot["agents"], snapshot["objects"], strict=True):
-            cells = self._floor(agents[(agents != ABSENT).any(axis=1)], "an agent").tolist()
-            for cell in cells:
-                if cells.count(cell) > 1:
-                    raise UsageError(f"Two agents are on {tuple(cell)}. Give each its own cell.")
+            self._floor(agents[(agents != ABSENT).any(axis=1)], "an agent")
             count = len(self._floor(np.argwhere(objects), "an object"))
             if count > self.map.capacity:
                 raise UsageError(
                     f"{count} objects leave no room to respawn. Use at most {self.map.capacity}."
                 )
 
-    def _floor(self, given: ArrayLike, what: str) -> Ints:
-        """`[cell, 2]`, checked to be floor."""
-        cells, walls = np.asarray(given), self.board.walls
-        if cells.shape == (0,):
-            return np.empty((0, 2), np.int64)
-        if cells.shape[1:] != (2,) or cells.dtype.kind not in "iu":
-            raise UsageError(
-                f"Cannot put {what} on {given!r}. A cell is two integers: (row, column)."
-            )
-        # The edge is all wall, so clipping turns a cell off the map into a wall.
-        on_wall = walls[tuple(cells.astype(np.int64).clip(0, np.subtract(walls.shape, 1)).T)]
-        if on_wall.any():
-            raise UsageError(
-                f"Cannot put {what} on {tuple(cells[on_wall][0].tolist())}. Choose a floor cell "
-                f"(row, column) of the {walls.shape[0]} × {walls.shape[1]} map."
-            )
-        return cells
+    def _floor(self, given: Iterable[Cell], what: str) -> Ints:
+        """`[cell, 2]`, checked to be floor and all different."""
+        walls = self.board.walls
+        height, width = walls.shape
+        cells: dict[tuple[int, int], None] = {}
+        for cell in given.tolist() if isinstance(given, np.ndarray) else given:
+            try:
+                row, column = map(operator.index, cell)
+            except (TypeError, ValueError):
+                raise UsageError(
+                    f"Cannot put {what} on {cell!r}. A cell is two integers: (row, column)."
+                ) from None
+            if not (0 <= row < height and 0 <= column < width) or walls[row, column]:
+                raise UsageError(
+                    f"Cannot put {what} on {row, column}. Choose a floor cell (row, column) of "
+                    f"the {height} × {width} map."
+                )
+            if (row, column) in cells:
+                raise UsageError(f"Cannot put {what} on {row, column} with another. Move one.")
+            cells[row, column] = None
+        return np.array(list(cells), np.int64).reshape(-1, 2)
 
     def _slot(self, agent: str) -> int:
         everyone = self.agents + self.roamers

@@ -46,14 +46,14 @@ class Map:
         return np.ascontiguousarray(np.argwhere(np.char.islower(self.ground)))
 
     @property
-    def regions(self) -> Mask:
-        """`[collector, row, column]`: each one's own region and the shared one."""
-        return np.stack([np.isin(self.ground, (home, SHARED)) for home in self.homes])
-
-    @property
     def capacity(self) -> int:
         """The most objects that leave a free cell to respawn on, wherever the agents stand."""
         return max(len(self.spawns) - len(self.starts), 0)
+
+    def regions(self, collect_anywhere: bool) -> Mask:
+        """`[collector, row, column]`: its own region and the shared one, or all the floor."""
+        own = np.stack([np.isin(self.ground, (home, SHARED)) for home in self.homes])
+        return own | ~self.walls if collect_anywhere else own
 
 
 @lru_cache(maxsize=16)

@@ -5,27 +5,34 @@ which are 1 on visible cells that hold one, and a last that is −1 on walls and
 """
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
 from numpy.typing import NDArray
 
 from collectgame.batched import Mask
 from collectgame.collect.rules import ABSENT, World
 
 Grids = NDArray[np.int8]
+Sight = NDArray[np.uint16]
+UNSEEN = 0
+"""The number of the map's corner, which is a wall and so looks like any unseen cell."""
 
 
 @njit(cache=True)
-def visibility(walls: Mask, window: int) -> Mask:
-    """`[row, column, window, window]`: the floor that is seen from each floor cell."""
+def sight(walls: Mask, window: int) -> Sight:
+    """`[row, column, window, window]`: the floor that is seen from each floor cell.
+
+    Each place in the window holds its cell's number in reading order over the map, or `UNSEEN`.
+    """
     height, width = walls.shape
     reach = window // 2
-    visible = np.zeros((height, width, window, window), np.bool_)
+    cells = np.full((height, width, window, window), UNSEEN, np.uint16)
     for row, column in np.argwhere(~walls):
         for down in range(max(-reach, -row), min(reach + 1, height - row)):
             for right in range(max(-reach, -column), min(reach + 1, width - column)):
-                seen = _in_sight(walls, row, column, down, right)
-                visible[row, column, reach + down, reach + right] = seen
-    return visible
+                if _in_sight(walls, row, column, down, right):
+                    number = (row + down) * width + column + right
+                    cells[row, column, reach + down, reach + right] = number
+    return cells
 
 
 @njit(cache=True)
@@ -45,40 +52,37 @@ def _in_sight(walls: Mask, row: int, column: int, down: int, right: int) -> bool
 
 
 @njit(cache=True)
-def observe(world: World, visible: Mask, num_collectors: int, local: bool) -> Grids:
+def observe(world: World, sight: Sight, num_collectors: int, local: bool) -> Grids:
     """`[env, collector, row, column, channel]`, over the window if `local` or else the map."""
-    agents, objects = world.agents, world.objects
+    agents = world.agents
     num_envs, num_agents = agents.shape[:2]
-    height, width, window = visible.shape[:3]
-    reach = window // 2
+    height, width, window = sight.shape[:3]
     rows, columns = (window, window) if local else (height, width)
-    views = np.empty((num_envs, num_collectors, rows, columns, num_agents + 2), np.int8)
-    unseen = np.zeros(views.shape[2:], np.int8)
-    unseen[:, :, -1] = -1
-    blank, flat = unseen.reshape(-1), views.reshape(num_envs, num_collectors, unseen.size)
+    # Numbered cells make the hot loop one of fixed length, with no branch and no clipping.
+    objects = world.objects.reshape(num_envs, height * width)
+    seen = sight.reshape(height, width, window * window)
+    views = np.zeros((num_envs, num_collectors, rows * columns, num_agents + 2), np.int8)
 
     for env in range(num_envs):
         for observer in range(num_collectors):
-            for index in range(len(blank)):  # A plain loop becomes a block copy; `[:] =` does not.
-                flat[env, observer, index] = blank[index]
+            view = views[env, observer]
             row, column = agents[env, observer, 0], agents[env, observer, 1]
+            if row == ABSENT or not local:
+                view[:, num_agents + 1] = -1
             if row == ABSENT:
                 continue
-            top, left = row - reach, column - reach
-            # Where the window's corner falls in the observation.
-            y, x = (0, 0) if local else (top, left)
-            for i in range(max(0, -top), min(window, height - top)):
-                for j in range(max(0, -left), min(window, width - left)):
-                    seen = visible[row, column, i, j]
-                    found = seen & objects[env, top + i, left + j]
-                    views[env, observer, y + i, x + j, num_agents] = found
-                    views[env, observer, y + i, x + j, num_agents + 1] = seen - 1
+            for place in range(window * window):
+                cell = seen[row, column, place]
+                target = uint64(place if local else cell)
+                view[target, uint64(num_agents)] = objects[env, cell]
+                view[target, uint64(num_agents + 1)] = -1 if cell == UNSEEN else 0
             for agent in range(num_agents):
-                # An absent agent's cell is off the map, and so is never visible.
-                i, j = agents[env, agent, 0] - top, agents[env, agent, 1] - left
-                if 0 <= i < window and 0 <= j < window and visible[row, column, i, j]:
-                    views[env, observer, y + i, x + j, agent] = 1
-    return views
+                # An absent agent's cell is off the map, and so is never seen.
+                i = agents[env, agent, 0] - row + window // 2
+                j = agents[env, agent, 1] - column + window // 2
+                if 0 <= i < window and 0 <= j < window and sight[row, column, i, j] != UNSEEN:
+                    view[i * window + j if local else sight[row, column, i, j], agent] = 1
+    return views.reshape(num_envs, num_collectors, rows, columns, num_agents + 2)
 
 
 def overview(world: World, walls: Mask) -> Grids:

@@ -47,12 +47,16 @@ class Board(NamedTuple):
     """`[cell, 2]`"""
     starts: Ints
     """`[agent, 2]`"""
+    payoffs: NDArray[np.float64]
+    """`[measure]`: the reward for each."""
 
 
 @njit(cache=True)
 def restart(world: World, board: Board, which: Mask, num_objects: int) -> None:
     """Put the agents on their starts and scatter new objects, where `which` says."""
-    for env in np.flatnonzero(which):
+    for env in range(len(which)):
+        if not which[env]:
+            continue
         world.agents[env] = board.starts
         world.objects[env] = False
         world.steps[env] = 0
@@ -61,8 +65,8 @@ def restart(world: World, board: Board, which: Mask, num_objects: int) -> None:
 
 
 @njit(cache=True)
-def advance(world: World, board: Board, actions: Ints) -> NDArray[np.int32]:
-    """Play `actions` `[env, collector]`. Returns the counts `[measure, env, collector]`."""
+def advance(world: World, board: Board, actions: Ints, max_cycles: float) -> tuple[NDArray, ...]:
+    """Play `actions`, `[env, collector]`. Returns an `Outcome`'s arrays, the measures last."""
     num_envs, num_collectors = actions.shape
     num_agents = len(board.starts)
     counts = np.zeros((len(MEASURES), num_envs, num_collectors), np.int32)
@@ -76,7 +80,19 @@ def advance(world: World, board: Board, actions: Ints) -> NDArray[np.int32]:
                 directions[agent] = below(world.streams, env, len(MOVES))
         shuffle(world.streams, env, order)
         play(world, board, env, order, directions, counts)
-    return counts
+    finished = world.steps >= max_cycles
+    terminated = np.zeros(actions.shape, np.bool_)
+    truncated = terminated | finished.reshape(num_envs, 1)
+    return score(board, counts), terminated, truncated, finished, counts[0], counts[1], counts[2]
+
+
+@njit(cache=True)
+def score(board: Board, counts: NDArray[np.int32]) -> NDArray[np.float32]:
+    """The rewards `[env, collector]` that `counts` earn."""
+    rewards = np.zeros(counts.shape[1:], np.float32)
+    for measure, env, agent in np.ndindex(counts.shape):
+        rewards[env, agent] += board.payoffs[measure] * counts[measure, env, agent]
+    return rewards
 
 
 @njit(cache=True, inline="always")

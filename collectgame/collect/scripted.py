@@ -1,68 +1,75 @@
 """A scripted team, as a yardstick. Unlike a learner, it sees the whole map."""
 
+from functools import lru_cache
+
 import numpy as np
 from numba import njit
 
 from collectgame.batched import Mask
 from collectgame.collect.game import CollectGame
+from collectgame.collect.map import Map
 from collectgame.collect.rules import ABSENT, MOVES, Board, Ints, World
-
-FAR = 1 << 20
-"""Longer than any path."""
 
 
 def scripted_actions(game: CollectGame) -> Ints:
-    """`[env, collector]`: each walks to its nearest object that no coworker would reach sooner.
+    """`[env, collector]`: each walks to the nearest object in its own share of the map.
 
     It draws no random numbers and changes nothing.
     """
-    return _choose(game.world, game.board)
+    return _choose(game.world, game.board, _shares(game.map, game.config.collect_anywhere))
+
+
+@lru_cache(maxsize=16)
+def _shares(board: Map, collect_anywhere: bool) -> Mask:
+    """`[collector, row, column]`: k-means from the starts. On the paper's map, the quadrants."""
+    regions, cells = board.regions(collect_anywhere), board.spawns
+    allowed = regions[:, cells[:, 0], cells[:, 1]]
+    centres = board.starts[: len(regions)].astype(float)
+    for _ in range(10):
+        distances = np.where(allowed, np.linalg.norm(centres[:, None] - cells, axis=2), np.inf)
+        owned = allowed & np.isclose(distances, distances.min(axis=0))
+        for collector in np.flatnonzero(owned.any(axis=1)):
+            centres[collector] = cells[owned[collector]].mean(axis=0)
+    shares = np.zeros_like(regions)
+    shares[:, cells[:, 0], cells[:, 1]] = owned
+    return shares
 
 
 @njit(cache=True)
-def _choose(world: World, board: Board) -> Ints:
-    num_collectors = len(board.regions)
-    actions = np.zeros((len(world.agents), num_collectors), np.int64)
-    distances = np.empty(board.regions.shape, np.int64)
-    first_moves = np.empty(board.regions.shape, np.int64)
+def _choose(world: World, board: Board, shares: Mask) -> Ints:
+    actions = np.zeros((len(world.agents), len(shares)), np.int64)
     for env in range(len(actions)):
         blocked = board.walls.copy()
         for row, column in world.agents[env]:
             if row != ABSENT:
                 blocked[row, column] = True
-        for agent in range(num_collectors):
-            start = world.agents[env, agent]
-            actions[env, agent] = _explore(blocked, start, distances[agent], first_moves[agent])
-        best = np.full(num_collectors, 2 * FAR)
-        for row, column in np.argwhere(world.objects[env]):
-            walks = np.where(board.regions[:, row, column], distances[:, row, column], FAR)
-            winner = walks.argmin()
-            for agent in range(num_collectors):
-                # A coworker's object is the last resort.
-                cost = walks[agent] + (0 if agent == winner else FAR)
-                if walks[agent] < FAR and cost < best[agent]:
-                    best[agent] = cost
-                    actions[env, agent] = first_moves[agent, row, column]
+        for agent in range(len(shares)):
+            row, column = world.agents[env, agent]
+            if row != ABSENT:
+                wanted = world.objects[env] & board.regions[agent]
+                actions[env, agent] = _first_move(blocked, row, column, wanted, shares[agent])
     return actions
 
 
 @njit(cache=True)
-def _explore(blocked: Mask, start: Ints, distances: Ints, first_moves: Ints) -> int:
-    """Fill in the shortest path to each cell, breadth first. Returns a free move, if any is."""
-    distances[:] = FAR
-    if start[0] == ABSENT:
-        return 0
-    distances[start[0], start[1]] = 0
-    queue = np.empty((blocked.size, 2), np.int64)
-    queue[0], head, tail = start, 0, 1
-    while head < tail:
-        row, column = queue[head, 0], queue[head, 1]
+def _first_move(blocked: Mask, row: int, column: int, wanted: Mask, share: Mask) -> int:
+    """Towards the nearest `wanted` cell in `share`, or else outside it, or else any free cell."""
+    closed = blocked.copy()
+    queue = [(row, column, -1)]  # Breadth first: a cell, and the move that sets out for it.
+    outside, head = -1, 0
+    while head < len(queue):
+        row, column, first = queue[head]
+        if wanted[row, column] and first >= 0:
+            if share[row, column]:
+                return first
+            if outside < 0:
+                outside = first
         for action in range(len(MOVES)):
             cell = row + MOVES[action][0], column + MOVES[action][1]
-            if not blocked[cell] and distances[cell] == FAR:
-                distances[cell] = distances[row, column] + 1
-                first_moves[cell] = first_moves[row, column] if head else action
-                queue[tail, 0], queue[tail, 1] = cell
-                tail += 1
+            if not closed[cell]:
+                closed[cell] = True
+                queue.append((cell[0], cell[1], first if head else action))
         head += 1
-    return first_moves[queue[1, 0], queue[1, 1]] if tail > 1 else 0
+    if outside >= 0:
+        return outside
+    return queue[1][2] if len(queue) > 1 else 0
