@@ -16,9 +16,13 @@ class KernelGame(BatchedGame):
     world: Any
     """A NamedTuple of arrays `[env, ...]`, one of which is `streams`."""
 
+    def __init__(self, num_envs: int) -> None:
+        if not (isinstance(num_envs, int | np.integer) and num_envs >= 1):
+            raise UsageError(f"num_envs={num_envs!r} is not allowed. Use a whole number from 1 up.")
+        self.num_envs = int(num_envs)
+
     def snapshot(self) -> dict[str, NDArray]:
-        if not self._started:
-            raise UsageError("The game has not started. Call reset() before snapshot().")
+        self._require_start()
         return {name: array.copy() for name, array in self.world._asdict().items()}
 
     def restore(self, snapshot: Mapping[str, NDArray]) -> None:
@@ -43,6 +47,10 @@ class KernelGame(BatchedGame):
 
     def _check(self, snapshot: Mapping[str, NDArray]) -> None:
         """Raise a `UsageError` for values that would make a kernel index out of bounds."""
+
+    def _require_start(self) -> None:
+        if not self._started:
+            raise UsageError("The game has not started. Call reset() first.")
 
     def _seed(self, seeds: NDArray[np.uint64]) -> None:
         self.world.streams[:] = seeds

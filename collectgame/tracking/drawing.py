@@ -1,4 +1,4 @@
-"""Pictures of the arena."""
+"""The arena as a picture, and as text."""
 
 import functools
 import math
@@ -27,7 +27,7 @@ Colour = tuple[int, ...]
 PAGE, GROUND, GRID = (13, 17, 28), (22, 29, 45), (31, 40, 60)
 INK, FAINT_INK = (232, 237, 247), (140, 153, 180)
 STONE, STONE_EDGE = (58, 68, 92), (92, 105, 135)
-SEARCHING, TRACKING = (110, 168, 255), (255, 205, 96)
+SEARCHING, TRACKING = (84, 140, 255), (255, 184, 64)
 CARGO = ((255, 122, 122), (84, 220, 160), (196, 150, 255), (86, 208, 240))
 """The colour of each warehouse, and of the cargo bound for it."""
 
@@ -51,7 +51,7 @@ def draw(world: World, rules: Rules, env: int) -> NDArray[np.uint8]:
         pen.disc(_place(obstacle), obstacle["radius"], STONE, STONE_EDGE)
         pen.text(_place(obstacle), str(index), 10, FAINT_INK)
     for i, j in np.argwhere(sees):
-        pen.line([_place(cameras[i]), _place(targets[j])], (*TRACKING, 170), 1)
+        pen.line([_place(cameras[i]), _place(targets[j])], (*INK, 190), 1)
     for index, camera in enumerate(cameras):
         _draw_camera(pen, index, camera, colours[index])
     for index, target in enumerate(targets):
@@ -61,6 +61,21 @@ def draw(world: World, rules: Rules, env: int) -> NDArray[np.uint8]:
     page.paste(pen.image.reduce(ZOOM), (MARGIN, MARGIN))
     _write_footer(page, world, env)
     return np.array(page)
+
+
+def describe(world: World, env: int) -> str:
+    """A line for the score, and one for each camera and target."""
+    lines = [", ".join(_captions(world, env))]
+    for index, camera in enumerate(world.cameras[env]):
+        seen = ", ".join(f"target_{j}" for j in np.flatnonzero(world.sees[env, index])) or "nobody"
+        lines.append(
+            f"camera_{index} at ({camera['x']:.0f}, {camera['y']:.0f}) faces "
+            f"{camera['heading']:.0f}°, is {camera['viewing_angle']:.0f}° wide and sees {seen}"
+        )
+    for index, target in enumerate(world.targets[env]):
+        cargo = f"{target['load']} to warehouse {target['goal']}" if target["load"] else "nothing"
+        lines.append(f"target_{index} at ({target['x']:.0f}, {target['y']:.0f}) carries {cargo}")
+    return "\n".join(lines)
 
 
 class _Pen:
@@ -124,14 +139,18 @@ def _draw_view(pen: _Pen, rules: Rules, camera: Record, obstacles: NDArray, colo
     squared_half_chords = obstacles["radius"] ** 2 - (centres**2).sum(axis=1) + along**2
     blocked = (along > 0) & (squared_half_chords > 0) & (rules.transmittance < 1)
     hits = np.where(blocked, along - np.sqrt(np.abs(squared_half_chords)), reach)
-    lit = eye + rays * hits.min(axis=1, initial=reach)[:, None]
-    pen.polygon(np.vstack([eye, lit]), (*colour, 40))
-    pen.line(np.vstack([eye, eye + rays[np.r_[:500:10, -1]] * reach, eye]), (*colour, 105), 1)
+    free = hits.min(axis=1, initial=reach)[:, None]
+    # A few flat bands make the light fade with distance, and still fit a GIF's palette.
+    for depth, opacity in ((1.0, 34), (0.8, 16), (0.6, 20), (0.4, 24), (0.2, 30)):
+        lit = eye + rays * np.minimum(free, depth * reach)
+        pen.polygon(np.vstack([eye, lit]), (*colour, opacity))
+    pen.line(np.vstack([eye, eye + rays[np.r_[:500:10, -1]] * reach, eye]), (*colour, 130), 1)
 
 
 def _draw_warehouse(pen: _Pen, index: int, stock: NDArray) -> None:
     """A square holding a crate for each waiting unit, or their number when they do not fit."""
     centre, colour = WAREHOUSES[index], CARGO[index]
+    pen.square(centre, WAREHOUSE_HALF_WIDTH - 2, GROUND)
     pen.square(centre, WAREHOUSE_HALF_WIDTH - 2, (*colour, 46), colour)
     if stock.sum() > 25:
         pen.text(centre, str(stock.sum()), 16, colour)
@@ -156,18 +175,23 @@ def _draw_target(pen: _Pen, index: int, target: Record, tracked: bool) -> None:
     if tracked:
         pen.disc(centre, radius + 15, (*TRACKING, 60), TRACKING)
     pen.disc(centre, radius, colour if loaded else GROUND, colour)
-    # The label goes on the side that is nearer the middle, so it never leaves the picture.
+    # The label goes above, except near the top edge.
     pen.text(centre - (0, math.copysign(radius + 40, centre[1] - 800)), f"T{index}", 11, INK)
 
 
-def _write_footer(page: Image.Image, world: World, env: int) -> None:
+def _captions(world: World, env: int) -> tuple[str, str, str]:
     progress, tracked = world.progress[env], world.sees[env].any(axis=0)
     cargo = progress["delivered"] + world.awaiting[env].sum()
-    captions = (
-        (MARGIN, "lm", f"frame {progress['frames']}", FAINT_INK),
-        (page.width / 2, "mm", f"tracked {tracked.sum()} of {len(tracked)}", TRACKING),
-        (page.width - MARGIN, "rm", f"delivered {progress['delivered']} of {cargo}", FAINT_INK),
+    return (
+        f"frame {progress['frames']}",
+        f"tracked {tracked.sum()} of {len(tracked)}",
+        f"delivered {progress['delivered']} of {cargo}",
     )
+
+
+def _write_footer(page: Image.Image, world: World, env: int) -> None:
     pen, row = ImageDraw.Draw(page), page.height - (MARGIN + FOOTER) / 2
-    for column, anchor, words, colour in captions:
-        pen.text((column, row), words, colour, _font(15), anchor=anchor)
+    left, middle, right = _captions(world, env)
+    pen.text((MARGIN, row), left, FAINT_INK, _font(15), anchor="lm")
+    pen.text((page.width / 2, row), middle, TRACKING, _font(15), anchor="mm")
+    pen.text((page.width - MARGIN, row), right, FAINT_INK, _font(15), anchor="rm")

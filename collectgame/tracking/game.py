@@ -20,15 +20,18 @@ from collectgame.tracking.presets import PRESETS
 from collectgame.tracking.scenario import load_scenario, team_of
 from collectgame.tracking.settings import Player, TrackingSettings
 from collectgame.tracking.sight import look
-from collectgame.tracking.world import MAX_VIEWING_ANGLE, NOWHERE, TERRAIN, empty_world
+from collectgame.tracking.world import MAX_VIEWING_ANGLE, NOWHERE, TERRAIN, World, empty_world
 
 _TEAMS = {"cameras": ("camera",), "targets": ("target",), "both": ("camera", "target")}
+_MATE = {"camera": observations.observe_cameras, "target": observations.observe_targets}
+_CENTRED = {"camera": centred.observe_cameras, "target": centred.observe_targets}
 
 
 class TrackingGame(KernelGame):
     """Cameras try to keep cargo-carrying targets in view. See `TrackingSettings`."""
 
     name = "tracking_v0"
+    world: World
     render_fps = 20
     measures = (
         "raw_reward",
@@ -44,20 +47,19 @@ class TrackingGame(KernelGame):
         "transport_sum",
     )
 
-    def __init__(self, num_envs: int, chosen: TrackingSettings) -> None:
-        if not (isinstance(num_envs, int | np.integer) and num_envs >= 1):
-            raise UsageError(f"num_envs={num_envs!r} is not allowed. Use a whole number from 1 up.")
-        self._chosen = chosen
-        self.scenario = scenario = load_scenario(chosen.scenario)
-        learners = chosen.learners or ("cameras" if scenario.counts["camera"] else "targets")
+    def __init__(self, num_envs: int, config: TrackingSettings) -> None:
+        super().__init__(num_envs)
+        self.config = config
+        self.scenario = scenario = load_scenario(config.scenario)
+        learners = config.learners or ("cameras" if scenario.counts["camera"] else "targets")
         if learners != "targets" and not scenario.counts["camera"]:
             raise UsageError(f"learners={learners!r}, but there is no camera. Use 'targets'.")
-        is_preset = isinstance(chosen.scenario, str) and chosen.scenario in PRESETS
-        self.settings = chosen.model_dump(exclude={"scenario"}) | {
-            "scenario": chosen.scenario if is_preset else scenario.model_dump(mode="json"),
+        is_preset = isinstance(config.scenario, str) and config.scenario in PRESETS
+        self.settings = config.model_dump(exclude={"scenario"}) | {
+            "scenario": config.scenario if is_preset else scenario.model_dump(mode="json"),
             "learners": learners,
         }
-        self.num_envs, self.max_cycles = int(num_envs), chosen.max_cycles
+        self.max_cycles = config.max_cycles
         self.rules, self._plan = scenario.rules, plan_for(scenario)
         self.world = empty_world(self.num_envs, *scenario.counts.values())
 
@@ -69,7 +71,7 @@ class TrackingGame(KernelGame):
         # The game is zero-sum, and is scored from the targets' side.
         self._sides = np.array([1.0 if team_of(a) == "target" else -1.0 for a in self.agents])
         self._vectors = {
-            agent: observation_vector(scenario, chosen.observation, agent) for agent in self.agents
+            agent: observation_vector(scenario, config.observation, agent) for agent in self.agents
         }
         self.observation_spaces = {agent: vector.space() for agent, vector in self._vectors.items()}
         self._shape = common_shape(space.shape for space in self.observation_spaces.values())
@@ -79,7 +81,7 @@ class TrackingGame(KernelGame):
             "camera": np.array([self.rules.rotation_step, self.rules.zooming_step]),
             "target": np.full(2, self.rules.step_size),
         }
-        self._grids = dict(zip(self._steps, action_grid(chosen.levels), strict=True))
+        self._grids = dict(zip(self._steps, action_grid(config.levels), strict=True))
         self.action_spaces = {agent: self._action_space(agent) for agent in self.agents}
 
     @property
@@ -99,7 +101,7 @@ class TrackingGame(KernelGame):
 
     def observe(self) -> NDArray[np.float32]:
         self._require_start()
-        encoding = self._chosen.observation
+        encoding = self.config.observation
         out = np.zeros((self.num_envs, len(self.agents), *self._shape), np.float32)
         for team, members in self._members.items():
             if encoding == "centred":
@@ -154,6 +156,10 @@ class TrackingGame(KernelGame):
         self._require_start()
         return drawing.draw(self.world, self.rules, env)
 
+    def text(self, env: int = 0) -> str:
+        self._require_start()
+        return drawing.describe(self.world, env)
+
     def to_pixels(self, points: ArrayLike) -> NDArray[np.float64]:
         """World `[..., (x, y)]` as `[..., (column, row)]` in a `frame`."""
         return drawing.to_pixels(points)
@@ -177,7 +183,7 @@ class TrackingGame(KernelGame):
         }
 
     def _advance(self, actions: NDArray) -> Outcome:
-        discrete = self._chosen.actions == "discrete"
+        discrete = self.config.actions == "discrete"
         for team, members in self._members.items():
             moves = actions[:, members]
             if discrete:
@@ -192,15 +198,15 @@ class TrackingGame(KernelGame):
         return self._play(HELD)
 
     def _play(self, learners: int) -> Outcome:
-        opponent = SCRIPTS[self._chosen.opponent]
+        opponent = SCRIPTS[self.config.opponent]
         players = [learners if team in self._members else opponent for team in _TEAMS["both"]]
         totals, terminated, truncated = play_decision(
-            self.world, self.rules, self._chosen.frame_skip, *players
+            self.world, self.rules, self.config.frame_skip, *players
         )
         if self.max_cycles is not None:
             truncated |= self.world.progress["decisions"] >= self.max_cycles
         measures = self._measure(dict(zip(TOTALS, totals, strict=True)))
-        if self._chosen.reward == "raw":
+        if self.config.reward == "raw":
             rewards = measures["raw_reward"]
         else:
             rewards = -self._sides * measures["coverage_rate"]
@@ -251,8 +257,8 @@ class TrackingGame(KernelGame):
                     )
 
     def _action_space(self, agent: str) -> Discrete | Box:
-        if self._chosen.actions == "discrete":
-            return Discrete(self._chosen.levels**2)
+        if self.config.actions == "discrete":
+            return Discrete(self.config.levels**2)
         steps = self._steps[team_of(agent)].astype(np.float32)
         return Box(-steps, steps)
 
@@ -267,11 +273,3 @@ class TrackingGame(KernelGame):
 
     def _for_each_agent(self, values: NDArray) -> NDArray:
         return values[:, None].repeat(len(self.agents), axis=1)
-
-    def _require_start(self) -> None:
-        if not self._started:
-            raise UsageError("The game has not started. Call reset() first.")
-
-
-_MATE = {"camera": observations.observe_cameras, "target": observations.observe_targets}
-_CENTRED = {"camera": centred.observe_cameras, "target": centred.observe_targets}
