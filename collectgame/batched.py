@@ -127,6 +127,11 @@ class BatchedGame(ABC):
         """Return to a snapshot taken from a game with the same settings and size."""
         raise UsageError(f"{self.name} cannot be restored from a snapshot.")
 
+    @property
+    def teams(self) -> tuple[int, ...]:
+        """Each agent's side. Messages and shared weights stay within one."""
+        return (0,) * len(self.agents)
+
     def layout(self, agent: str) -> Layout:
         """What is known about the structure of `agent`'s observation."""
         return Layout()

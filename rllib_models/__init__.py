@@ -1,1 +1,41 @@
-"""Teams of agents that train under RLlib and can be explained."""
+"""Teams of agents that train under RLlib and can be explained.
+
+Each name is imported when first used, so `load` never pays for Ray, nor `rllib --help` for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rllib_models.evaluation import evaluate as evaluate
+    from rllib_models.experiment.cluster import local_ray as local_ray
+    from rllib_models.networks.encoder import Encoder as Encoder
+    from rllib_models.networks.encoder import Encoding as Encoding
+    from rllib_models.team import Team as Team
+    from rllib_models.team import load as load
+    from rllib_models.training.algorithms import TeamDQNConfig as TeamDQNConfig
+    from rllib_models.training.algorithms import TeamIQNConfig as TeamIQNConfig
+    from rllib_models.training.algorithms import TeamPPOConfig as TeamPPOConfig
+    from rllib_models.training.stock import module_spec as module_spec
+    from rllib_models.training.stock import register as register
+
+_HOMES = {
+    "Encoder": "networks.encoder",
+    "Encoding": "networks.encoder",
+    "Team": "team",
+    "TeamDQNConfig": "training.algorithms",
+    "TeamIQNConfig": "training.algorithms",
+    "TeamPPOConfig": "training.algorithms",
+    "evaluate": "evaluation",
+    "load": "team",
+    "local_ray": "experiment.cluster",
+    "module_spec": "training.stock",
+    "register": "training.stock",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,66 @@
+"""Encoders without attention."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from collectgame.settings import Settings, UsageError
+from rllib_models.networks.encoder import Encoder, Encoding
+
+
+def dense_layers(*widths: int) -> nn.Sequential:
+    """Linear layers from `widths[0]` to `widths[-1]`, each followed by a ReLU."""
+    layers = ((nn.Linear(*pair), nn.ReLU(inplace=True)) for pair in pairwise(widths))
+    return nn.Sequential(*(module for layer in layers for module in layer))
+
+
+class MLPSettings(Settings):
+    hiddens: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+
+
+class MLP(Encoder):
+    def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
+        super().__init__()
+        hiddens = MLPSettings.parse(values).hiddens
+        self.width = hiddens[-1]
+        self.layers = dense_layers(math.prod(shape), *hiddens)
+
+    def forward(self, observations: Tensor) -> Encoding:
+        return Encoding(self.layers(observations.reshape(len(observations), -1)))
+
+
+class CNNSettings(Settings):
+    channels: tuple[PositiveInt, PositiveInt] = (32, 64)
+    width: PositiveInt = 128
+
+
+class CNN(Encoder):
+    """The eDA3-X paper's baseline: 2 × 2 convolution, max-pooling, 2 × 2 convolution, dense."""
+
+    def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
+        super().__init__()
+        settings = CNNSettings.parse(values)
+        if len(shape) != 3 or min(shape[:2]) < 5:
+            raise UsageError(
+                f"cnn needs a [row, column, channel] grid of at least 5 × 5, not shape {shape}. "
+                "Use mlp."
+            )
+        first, second = settings.channels
+        cells = math.prod((side - 1) // 2 - 1 for side in shape[:2])
+        self.width = settings.width
+        self.convolutions = nn.Sequential(
+            nn.Conv2d(shape[2], first, 2),
+            nn.MaxPool2d(2),
+            nn.ReLU(),  # commutes with the pooling, and has a quarter of the work after it
+            nn.Conv2d(first, second, 2),
+            nn.ReLU(inplace=True),
+        )
+        self.dense = dense_layers(cells * second, self.width)
+
+    def forward(self, observations: Tensor) -> Encoding:
+        # Both permutations are free: the channels stay last in memory throughout.
+        maps = self.convolutions(observations.permute(0, 3, 1, 2))
+        return Encoding(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))

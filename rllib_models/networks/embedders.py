@@ -1,0 +1,88 @@
+"""eDA3's state embedder: a linear map from each token's entries to C numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from collectgame.layout import Entity
+from collectgame.settings import UsageError
+from rllib_models.networks.tokens import entity_tokens, patch_tokens
+
+
+class PatchEmbedder(nn.Module):
+    """Patches that overhang the grid are filled up with the background cell."""
+
+    background: Tensor
+
+    def __init__(
+        self, shape: tuple[int, ...], size: int, width: int, background: Sequence[float] | None
+    ) -> None:
+        super().__init__()
+        channels = shape[2]
+        if background is not None and len(background) != channels:
+            raise UsageError(
+                f"background has {len(background)} values. Give one for each of the observation's "
+                f"{channels} channels."
+            )
+        self.size = size
+        self.tokens = patch_tokens(shape, size)
+        self.linear = nn.Linear(size * size * channels, width)
+        cell = torch.tensor(background or [0.0] * channels, dtype=torch.float32)
+        self.register_buffer("background", cell, persistent=False)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """`[batch, row, column, channel]` to `[batch, token, C]`."""
+        batch, height, width, _ = observations.shape
+        (rows, columns), size = self.tokens.shape, self.size
+        if (height, width) != (rows * size, columns * size):
+            padded = self.background.repeat(batch, rows * size, columns * size, 1)
+            padded[:, :height, :width] = observations
+            observations = padded
+        patches = observations.reshape(batch, rows, size, columns, -1).transpose(2, 3)
+        return self.linear(patches.reshape(batch, rows * columns, -1))
+
+    def embed_background(self) -> Tensor:
+        """`[1, C]`: a patch that holds nothing else."""
+        return self.linear(self.background.repeat(1, self.size**2))
+
+    def unseen(self, observations: Tensor) -> None:
+        """A patch is never masked: that a cell is hidden is itself something to attend to."""
+
+
+class EntityEmbedder(nn.Module):
+    """Entities of one kind share a map, so class attention cannot tell them apart by index."""
+
+    def __init__(self, length: int, entities: Sequence[Entity], width: int) -> None:
+        super().__init__()
+        self.tokens = entity_tokens(length, entities)
+        members: dict[str | None, list[int]] = {}
+        for token in range(len(self.tokens)):
+            kind = entities[token].kind if token < len(entities) else None
+            members.setdefault(kind, []).append(token)
+
+        self.entries = []
+        for kind, tokens in members.items():
+            entries = [np.flatnonzero(self.tokens.owner == token).tolist() for token in tokens]
+            if len(sizes := {len(own) for own in entries}) > 1:
+                raise UsageError(
+                    f"Entities of kind {kind!r} differ in size: {sorted(sizes)}. "
+                    "Give those of another size another kind."
+                )
+            self.entries.append(torch.tensor(entries))
+        self.linears = nn.ModuleList(nn.Linear(own.shape[1], width) for own in self.entries)
+        self.order = torch.tensor([token for own in members.values() for token in own]).argsort()
+        flags = {token: e.visible for token, e in enumerate(entities) if e.visible is not None}
+        self.flagged, self.flags = list(flags), list(flags.values())
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """`[batch, entry]` to `[batch, token, C]`."""
+        kinds = zip(self.linears, self.entries, strict=True)
+        return torch.cat([embed(observations[:, own]) for embed, own in kinds], 1)[:, self.order]
+
+    def unseen(self, observations: Tensor) -> Tensor:
+        """`[batch, token]`: the entities whose flag says that they are out of sight."""
+        mask = observations.new_zeros((len(observations), len(self.tokens)), dtype=torch.bool)
+        mask[:, self.flagged] = observations[:, self.flags] <= 0
+        return mask

@@ -1,0 +1,56 @@
+"""The learning rules, as pure functions. Each loss is per sample: the caller takes the mean."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def pick(values: Tensor, actions: Tensor) -> Tensor:
+    """The entries of `values`, `[batch, ..., action]`, at `actions`, `[batch]`."""
+    index = actions.view(-1, *[1] * (values.ndim - 1)).expand(*values.shape[:-1], 1)
+    return values.gather(-1, index).squeeze(-1)
+
+
+def td_loss(q_t: Tensor, target_t: Tensor, huber: bool) -> Tensor:
+    """Huber's loss with δ = 1, or the squared error. All are `[batch]`."""
+    return (F.huber_loss if huber else F.mse_loss)(q_t, target_t.detach(), reduction="none")
+
+
+def quantile_huber_loss(z_t: Tensor, tau: Tensor, target_t: Tensor, kappa: float) -> Tensor:
+    """Equation 3 of Dabney et al. (2018), `[batch]`.
+
+    `z_t` holds the quantiles at the fractions `tau`, both `[batch, N]`, and `target_t` samples of
+    the return, `[batch, N']`. The loss is summed over N and averaged over N'.
+    """
+    z, target = torch.broadcast_tensors(z_t[:, :, None], target_t.detach()[:, None])
+    huber = F.huber_loss(z, target, reduction="none", delta=kappa)
+    weight = torch.where(target < z, 1 - tau[:, :, None], tau[:, :, None])
+    return (weight * huber).mean(2).sum(1) / kappa
+
+
+def generalized_advantages(
+    r_t: Tensor,
+    v_t: Tensor,
+    v_tp1: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lambda_: float,
+) -> Tensor:
+    """GAE (Schulman et al., 2016). All are `[time, ...]`.
+
+    `v_tp1` is the value of what each step led to, before any restart. A terminated step does not
+    bootstrap from it, a truncated one does, and neither passes on the next episode's advantage.
+    """
+    delta = r_t + gamma * v_tp1.masked_fill(terminated, 0) - v_t
+    carried = gamma * lambda_ * ~(terminated | truncated)
+    advantages = delta.clone()
+    for t in reversed(range(len(delta) - 1)):
+        advantages[t] += carried[t] * advantages[t + 1]
+    return advantages
+
+
+def clipped_surrogate_loss(log_ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """Equation 7 of Schulman et al. (2017), negated. All have one shape."""
+    ratio = log_ratio.exp()
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)

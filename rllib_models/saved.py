@@ -1,0 +1,129 @@
+"""A trained team on disk: one safetensors file, with its JSON description in the header.
+
+Reading it runs no code. The tensors are named "weights/<agent>/<parameter>" and
+"observation_counts/<agent>".
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from collectgame.batched import BatchedGame
+from collectgame.settings import Settings, UsageError
+from rllib_models.networks.blueprint import Blueprint
+
+FORMAT = 1
+TEAM_FILE = "team.safetensors"
+HISTORY = "history"
+
+ByAgent = Mapping[str, Mapping[str, NDArray]]
+
+
+class Game(Settings):
+    name: str
+    version: int
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, game: BatchedGame) -> Self:
+        return cls(name=game.name, version=game.version, settings=game.settings)
+
+
+class Description(Settings):
+    format: int = FORMAT
+    game: Game
+    model: Blueprint
+    algorithm: str
+    seed: int | None
+    steps_trained: int
+
+
+def encode(description: Description, weights: ByAgent, counts: Mapping[str, NDArray]) -> bytes:
+    """The file's content. `weights` holds the state dict of each agent that owns a policy."""
+    tensors = {f"observation_counts/{agent}": count for agent, count in counts.items()}
+    for agent, state in weights.items():
+        tensors |= {f"weights/{agent}/{name}": array for name, array in state.items()}
+    tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    text = description.model_dump_json()
+    return save(tensors, {"description": text, "sha256": _digest(text, tensors)})
+
+
+def write(path: Path, content: bytes) -> None:
+    """Whoever reads `path` meanwhile, or after a crash, finds the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read(path: Path) -> tuple[Description, ByAgent, dict[str, NDArray]]:
+    """What `encode` was given. A damaged or newer file is refused."""
+    damaged = (
+        f"{path} is damaged or is not a saved team. Copy it again, or use an older checkpoint."
+    )
+    try:
+        with safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        text = header["description"]
+        values = json.loads(text)
+        newer = values["format"] > FORMAT
+    except (SafetensorError, ValueError, KeyError, TypeError):
+        raise UsageError(damaged) from None
+    if newer:
+        raise UsageError(
+            f"{path} is a team in format {values['format']}, and this collectgame reads formats "
+            f"up to {FORMAT}. Upgrade collectgame."
+        )
+    if header.get("sha256") != _digest(text, tensors):
+        raise UsageError(damaged)
+
+    weights: dict[str, dict[str, NDArray]] = {}
+    counts = {}
+    for key, array in tensors.items():
+        kind, _, rest = key.partition("/")
+        if kind == "weights":
+            agent, _, name = rest.rpartition("/")
+            weights.setdefault(agent, {})[name] = array
+        else:
+            counts[rest] = array
+    return Description.parse(values, str(path)), weights, counts
+
+
+def find_team(where: str | os.PathLike[str]) -> Path:
+    """The team file meant by a run, trial or checkpoint folder: the newest of the best trial."""
+    path = Path(where).expanduser()
+    if path.is_file():
+        return path
+    if not path.is_dir():
+        raise UsageError(f"There is no team at {path}. Give a run, trial or checkpoint folder.")
+    if (path / TEAM_FILE).is_file():
+        return path / TEAM_FILE
+    if own := sorted(path.glob(f"checkpoint_*/{TEAM_FILE}")):
+        return own[-1]
+    if (path / "best.json").is_file():
+        return find_team(path / json.loads((path / "best.json").read_bytes())["trial"])
+    trials = sorted({file.parents[1] for file in path.glob(f"*/checkpoint_*/{TEAM_FILE}")})
+    if len(trials) == 1:
+        return find_team(trials[0])
+    if not trials:
+        raise UsageError(f"{path} holds no saved team. Give a run, trial or checkpoint folder.")
+    raise UsageError("\n  ".join([f"{path} holds several trials. Name one:", *map(str, trials)]))
+
+
+def _digest(description: str, tensors: Mapping[str, NDArray]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,222 @@
+"""A trained team, opened without Ray."""
+
+import copy
+import os
+from collections.abc import Collection, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from pettingzoo import ParallelEnv
+
+from collectgame import registry
+from collectgame.batched import BatchedGame
+from collectgame.padding import common_shape, own_part
+from collectgame.settings import Settings, UsageError, suggest
+from rllib_models import saved
+from rllib_models.actor import Actor
+from rllib_models.networks.eda3 import EDA3
+from rllib_models.networks.team import Policy, Steps
+
+ByAgent = Mapping[str, ArrayLike]
+
+
+class Heatmap(NamedTuple):
+    weights: NDArray
+    """`[..., head, row, col]` over patches, or `[..., head, entity]`."""
+    on_saliency: NDArray
+    """`[..., head]`: what each head leaves on the saliency token. With `weights` it sums to 1."""
+
+
+class Attention(NamedTuple):
+    """One agent's heatmaps in the last block: `[head, row, col]`, or `[head, entity]`.
+
+    Positional and class attention are eDA3's own, and None for other encoders.
+    """
+
+    standard: NDArray
+    positional: NDArray | None
+    class_: NDArray | None
+    on_saliency: dict[str, NDArray]
+    """For each of the three names above, `[head]`: the weight left on the saliency token."""
+    labels: tuple[str, ...]
+    """The entities' names."""
+
+
+class Overrides(Settings):
+    env_config: dict[str, Any] = {}
+    channel: dict[str, Any] = {}
+
+
+class Team:
+    """Plays one game at a time, with PettingZoo's dicts in and out. Open one with `load`."""
+
+    def __init__(self, path: Path, imports: Collection[str] = ()) -> None:
+        self.path, self.imports = path, tuple(imports)
+        self.description, weights, self.observation_counts = saved.read(path)
+        self.blueprint = self.description.model
+        self.agents = tuple(agent.name for agent in self.blueprint.agents)
+        self._allow(self.blueprint.encoder or "")
+        with torch.random.fork_rng(devices=[]):  # loading must not move the caller's stream
+            self._owned = {a.name: self.blueprint.build_policy(a) for a in self.blueprint.owners}
+        for agent, policy in self._owned.items():
+            state = {name: torch.from_numpy(array) for name, array in weights[agent].items()}
+            try:
+                policy.load_state_dict(state)
+            except RuntimeError as error:
+                raise UsageError(
+                    f"The weights in {path} no longer fit {self.blueprint.encoder}. Use the "
+                    f"encoder as it was in training. {error}"
+                ) from None
+        self.network = self.blueprint.connect(self._owned).eval()
+        self._env_config = self.description.game.settings
+        self.reset()
+
+    def policy(self, agent: str) -> Policy:
+        """One agent's networks, in plain torch."""
+        return self.network.policies[self._index(agent)]
+
+    def history(self) -> list["Team"]:
+        """The teams kept along the way, from the untrained one to this one."""
+        files = sorted((self.path.parent / saved.HISTORY).glob("*.safetensors"))
+        teams = [Team(file, self.imports) for file in files]
+        steps = self.description.steps_trained
+        return [*(team for team in teams if team.description.steps_trained < steps), self]
+
+    def under(self, overrides: Mapping[str, Any] | None) -> "Team":
+        """The same weights with some of "env_config" and "channel" changed."""
+        changes = Overrides.parse(overrides or {})
+        team = copy.copy(self)
+        team.blueprint = self.blueprint.with_channel(changes.channel)
+        team.network = team.blueprint.connect(self._owned).eval()
+        team._env_config = self._env_config | changes.env_config
+        team.reset()
+        return team
+
+    def make_env(self, **env_config: Any) -> ParallelEnv:
+        """The game that the team was trained on, with any settings changed."""
+        self._allow(self.description.game.name)
+        return registry.make_env(self.description.game.name, self._env_config | env_config)
+
+    def make_games(self, num_envs: int, *, render: bool = False) -> BatchedGame:
+        """The same game in its batched form."""
+        recorded = self.description.game
+        self._allow(recorded.name)
+        game = registry.make_games(recorded.name, self._env_config, num_envs, render=render)
+        self.blueprint.check_fits(game)
+        return game
+
+    def make_actor(self, num_envs: int, seed: Any = None) -> Actor:
+        """A player for the batched form."""
+        return Actor(self.blueprint, self.network, num_envs, seed)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the last episode. `seed` fixes the channel's noise and dropout."""
+        self._actor = self.make_actor(1, seed)
+
+    def act(self, observations: ByAgent, positions: ByAgent | None = None) -> dict[str, Any]:
+        """The best action of each agent in `observations`.
+
+        Only a channel with a `range` needs `positions`, which our games give as `env.positions()`.
+        """
+        actions = self._actor.decide(self._steps(observations, positions)).actions
+        chosen = {}
+        for name in observations:
+            index = self._index(name)
+            shape = self.blueprint.agents[index].actions.shape
+            own = actions[:, index]
+            chosen[name] = int(own[0]) if shape is None else own_part(own, shape)[0]
+        return chosen
+
+    def explain(self, observations: ByAgent) -> dict[str, Attention]:
+        """What each agent attends to in `observations`. The team's state stays as it was."""
+        maps = {}
+        for name, observation in observations.items():
+            found = heatmaps(self.policy(name), self._checked(name, observation)[None])
+            if not found:
+                raise UsageError(
+                    f"{self.blueprint.encoder or 'The relay'} has no attention to show. Train with "
+                    "eda3, or run `rllib explain`, which shows occlusion in its place."
+                )
+            tokens = self.policy(name).encoder.tokens
+            weights = {kind: heatmap.weights[0] for kind, heatmap in found.items()}
+            maps[name] = Attention(
+                weights["standard"],
+                weights.get("positional"),
+                weights.get("class_"),
+                {kind: heatmap.on_saliency[0] for kind, heatmap in found.items()},
+                tokens.labels if tokens else (),
+            )
+        return maps
+
+    def _steps(self, observations: ByAgent, positions: ByAgent | None) -> Steps:
+        agents = self.blueprint.agents
+        slots = np.zeros((1, len(agents), *common_shape(a.shape for a in agents)), np.float32)
+        for name, observation in observations.items():
+            index = self._index(name)
+            own_part(slots[:, index], agents[index].shape)[0] = self._checked(name, observation)
+        alive = np.array([[name in observations for name in self.agents]])
+        places = None if positions is None else np.array([[positions[a] for a in self.agents]])
+        return self._actor.steps(slots, alive, places)
+
+    def _index(self, agent: str) -> int:
+        if agent not in self.agents:
+            raise UsageError(f"This team has no agent {agent!r}. {suggest(agent, self.agents)}")
+        return self.agents.index(agent)
+
+    def _checked(self, agent: str, observation: ArrayLike) -> NDArray:
+        array, shape = np.array(observation, np.float32), self.policy(agent).shape
+        if array.shape != shape:
+            raise UsageError(
+                f"The observation of {agent} has shape {array.shape}, but it was trained on "
+                f"{shape}. Build the game with team.make_env()."
+            )
+        return array
+
+    def _allow(self, name: str) -> None:
+        """A file must not choose what gets imported: whoever loads it does."""
+        module, colon, _ = name.partition(":")
+        if colon and module not in self.imports:
+            raise UsageError(
+                f"{self.path} needs {name}, and importing runs its code. If you trust it, "
+                f"add --import {module}, or imports=[{module!r}] in Python."
+            )
+        # Otherwise a file could reach any function at all through the module's own imports.
+        if colon and "." in name.partition(":")[2]:
+            raise UsageError(f"{self.path} needs {name}, which is not at the top of its module.")
+
+
+@torch.no_grad()
+def heatmaps(policy: Policy, observations: NDArray) -> dict[str, Heatmap]:
+    """Whichever of "standard", "positional" and "class_" the encoder has, for `[batch, ...]`."""
+    encoder, batch = policy.encoder, torch.from_numpy(observations)
+    found = {"standard": policy.encode(batch).attention}
+    if isinstance(encoder, EDA3):
+        own = own_part(batch, policy.shape)
+        found["positional"] = encoder(own, alpha=0).attention
+        found["class_"] = encoder(own, beta=0).attention
+    return {kind: split(policy, weights) for kind, weights in found.items() if weights is not None}
+
+
+def split(policy: Policy, attention: torch.Tensor) -> Heatmap:
+    """An encoder's attention, `[..., head, 1 + token]`, laid out over its tokens."""
+    assert policy.encoder.tokens
+    weights = attention[..., 1:].unflatten(-1, policy.encoder.tokens.shape)
+    return Heatmap(weights.numpy(), attention[..., 0].numpy())
+
+
+def load(where: str | os.PathLike[str], imports: Collection[str] = ()) -> Team:
+    """Open a team from a run, trial or checkpoint folder, or from its own file.
+
+    A team built on your own game or encoder needs their modules named in `imports`.
+    """
+    modules = (imports,) if isinstance(imports, str) else tuple(imports)
+    for module in modules:
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"Cannot import {module}: {error}. Put it on Python's path.") from None
+    return Team(saved.find_team(where), modules)

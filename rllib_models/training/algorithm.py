@@ -1,0 +1,180 @@
+"""The training loop that TeamDQN, TeamIQN and TeamPPO share."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+from pyarrow.fs import FileSystem, LocalFileSystem
+from ray.rllib.algorithms.algorithm import Algorithm
+
+from collectgame.padding import own_part
+from rllib_models import saved
+from rllib_models.training.milestones import Milestones
+from rllib_models.training.modules import policy_weights
+from rllib_models.training.play import Fragment
+from rllib_models.training.results import Episode, episodes_in, log_counters, log_episodes
+from rllib_models.training.runner import STEPS
+from rllib_models.training.threads import configure_torch
+
+
+class TeamAlgorithm(Algorithm):
+    """Runners play, the learner learns, and so on in turn: one seed gives one result."""
+
+    name: str
+    _resumed = ("steps", "recent", "counts", "milestones")
+
+    def setup(self, config: Any) -> None:
+        learner_cpus = 0 if config.num_learners else config.num_cpus_per_learner
+        configure_torch(
+            max(config.num_cpus_for_main_process, learner_cpus != "auto" and learner_cpus)
+        )
+        self.settings = config.settings
+        self.steps = 0
+        super().setup(config)
+        self._shares_weights = not (config.num_learners or config.num_gpus_per_learner)
+        if self._shares_weights:
+            self.env_runner.use_module(self._on_learner(lambda learner: learner.module))
+        self.blueprint = self.env_runner.blueprint
+        with closing(config.make_games(1)) as game:
+            self.game = saved.Game.of(game)
+        self.recent: deque[Episode] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
+        entries = max(np.prod(agent.shape, dtype=int) for agent in self.blueprint.agents)
+        self.counts = np.zeros((len(self.blueprint.agents), entries), np.int64)
+        self.milestones = Milestones()
+        self.milestones.offer(0, self.team_file)
+        self._hand_out_weights(self.env_runner_group)
+
+    def steps_per_update(self) -> int:
+        """The least that the runners bring in before the learner is called."""
+        return 1
+
+    def training_step(self) -> None:
+        goal, work = self.steps + self.settings.min_sample_timesteps_per_iteration, []
+        while self.steps < goal:
+            fragments: list[Fragment] = []
+            while sum(fragment.steps for fragment in fragments) < self.steps_per_update():
+                fragments += self._collect()
+            experience = [fragment.experience for fragment in fragments]
+            self._on_learner(_learn, experience=experience, steps=self.steps)
+            self._hand_out_weights(self.env_runner_group)
+            self.counts += sum(fragment.counts for fragment in fragments)
+            work += [fragment._replace(experience=None, counts=None) for fragment in fragments]
+        self.milestones.offer(self.steps, self.team_file)
+        self._log(work)
+
+    def team_file(self) -> bytes:
+        """The team as it now stands, in the form that `rllib_models.load` opens."""
+        description = saved.Description(
+            game=self.game,
+            model=self.blueprint,
+            algorithm=self.name,
+            seed=self.settings.seed,
+            steps_trained=self.steps,
+        )
+        counts = {
+            agent.name: own_part(self.counts[index][None], agent.shape)[0]
+            for index, agent in enumerate(self.blueprint.agents)
+        }
+        return saved.encode(description, policy_weights(self.learner_group.get_weights()), counts)
+
+    def get_module(self, module_id: str = "default_policy") -> Any:
+        """An agent's RLModule, whether its weights are its own or shared."""
+        owners = {agent.name: agent.policy for agent in self.blueprint.agents}
+        return super().get_module(owners.get(module_id, module_id))
+
+    def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:
+        if path is not None and filesystem is None:
+            filesystem, path = FileSystem.from_uri(
+                path if "://" in str(path) else Path(path).resolve()
+            )
+        folder = Path(super().save_to_path(path, filesystem=filesystem, **kwargs))
+        files = {
+            folder / saved.HISTORY / f"team_{steps:012}.safetensors": content
+            for steps, content in self.milestones.teams.items()
+        }
+        for file, content in (files | {folder / saved.TEAM_FILE: self.team_file()}).items():
+            if filesystem is None or isinstance(filesystem, LocalFileSystem):
+                saved.write(file, content)
+            else:
+                filesystem.create_dir(file.parent.as_posix())
+                with filesystem.open_output_stream(file.as_posix()) as stream:
+                    stream.write(content)
+        return str(folder)
+
+    def get_state(
+        self,
+        components: str | Collection[str] | None = None,
+        *,
+        not_components: str | Collection[str] | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        state = super().get_state(components, not_components=not_components, **kwargs)
+        if self._check_component("progress", components, not_components):
+            state["progress"] = copy.deepcopy({name: getattr(self, name) for name in self._resumed})
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        vars(self).update(copy.deepcopy(state.get("progress", {})))
+        self._hand_out_weights(self.env_runner_group)
+
+    def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
+        """Replay lives in the learner, beside the updates that read it."""
+
+    def _before_evaluate(self) -> None:
+        if self.eval_env_runner_group:
+            self._hand_out_weights(self.eval_env_runner_group)
+
+    def _collect(self) -> list[Fragment]:
+        """One fragment from each remote runner, or from the local one while there are none."""
+        group, fragments = self.env_runner_group, []
+        if group.num_healthy_remote_workers():
+            fragments = group.foreach_env_runner(
+                lambda runner: runner.collect(),
+                local_env_runner=False,
+                timeout_seconds=self.config.sample_timeout_s,
+            )
+        fragments = fragments or [self.env_runner.collect()]
+        self.steps += sum(fragment.steps for fragment in fragments)
+        return fragments
+
+    def _hand_out_weights(self, group: Any) -> None:
+        """It waits for every runner, so none can play on with old weights."""
+        state: dict[str, Any] = {STEPS: self.steps}
+        remote = group.num_healthy_remote_workers()
+        if remote or not (self._shares_weights and group is self.env_runner_group):
+            state["rl_module"] = self.learner_group.get_weights()
+        group.local_env_runner.set_state(state)
+        if remote:
+            shared = ray.put(state)
+            group.foreach_env_runner(
+                lambda runner: runner.set_state(ray.get(shared)),
+                local_env_runner=False,
+                timeout_seconds=self.config.sample_timeout_s,
+            )
+
+    def _on_learner(self, call: Callable[..., Any], **kwargs: Any) -> Any:
+        (result,) = self.learner_group.foreach_learner(call, **kwargs)
+        if not result.ok:
+            raise result.get()
+        return result.get()
+
+    def _log(self, work: list[Fragment]) -> None:
+        agents = [agent.name for agent in self.blueprint.agents]
+        self.recent.extend(episodes_in(work))
+        log_counters(self.metrics, ("env_runners",), agents, work)
+        log_episodes(self.metrics, ("env_runners",), agents, self.recent)
+        means, trained = self._on_learner(lambda learner: learner.report())
+        for key, mean in means.items():
+            self.metrics.log_value(("learners", *key), mean, reduce="mean")
+        key = ("learners", "__all_modules__", "num_env_steps_trained_lifetime")
+        self.metrics.log_value(key, trained, reduce="lifetime_sum")
+
+
+def _learn(learner: Any, experience: list[Any], steps: int) -> None:
+    learner.learn(experience, steps)

@@ -1,0 +1,142 @@
+"""The `AlgorithmConfig` of the team algorithms: RLlib's attributes, checked as `TeamSettings`."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, ClassVar, Self
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.models import MODEL_DEFAULTS
+from ray.util import log_once
+
+from collectgame.batched import BatchedGame
+from collectgame.registry import make_games
+from collectgame.settings import UsageError, suggest
+from rllib_models.networks.blueprint import Blueprint
+from rllib_models.networks.design import design_team
+from rllib_models.training.modules import PolicyModule
+from rllib_models.training.results import result_keys
+from rllib_models.training.runner import TeamRunner
+from rllib_models.training.settings import TeamSettings
+
+# What RLlib itself acts on for any algorithm: placement, evaluation and recovery.
+RLLIB_KEYS = frozenset(
+    """
+    env env_config model framework log_level callbacks min_time_s_per_iteration
+    num_cpus_for_main_process num_cpus_per_env_runner custom_resources_per_env_runner
+    num_cpus_per_learner num_gpus_per_learner placement_strategy sample_timeout_s
+    evaluation_interval evaluation_duration evaluation_duration_unit evaluation_config
+    evaluation_num_env_runners evaluation_sample_timeout_s
+    restart_failed_env_runners ignore_env_runner_failures max_num_env_runner_restarts
+    env_runner_health_probe_timeout_s env_runner_restore_timeout_s
+    train_batch_size_per_learner
+    """.split()  # noqa: SIM905
+)
+
+
+class TeamConfig(AlgorithmConfig):
+    """Set it up as any other: `.environment("collect_v0").training(lr=..., model={...})`."""
+
+    settings_class: ClassVar[type[TeamSettings]]
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class)
+        self.exploration_config: dict[str, Any] = {}
+        for name, default in self.settings_class().model_dump(mode="json").items():
+            setattr(self, name, default)
+        self.env_runner_cls = TeamRunner
+        # We hand weights to the runners ourselves. RLlib's way is asynchronous and may be dropped.
+        self._dont_auto_sync_env_runner_states = True
+        self.merge_env_runner_states = self.broadcast_env_runner_states = False
+        self.sample_timeout_s = self.evaluation_sample_timeout_s = 600.0
+        self.log_sys_usage = False
+
+    @property
+    def settings(self) -> Any:
+        names = self.settings_class.model_fields
+        return self.settings_class.parse({name: getattr(self, name) for name in names})
+
+    def keys_in_effect(self) -> frozenset[str]:
+        return RLLIB_KEYS.union(self.settings_class.model_fields)
+
+    def result_keys(self) -> list[str]:
+        """The slash-joined keys that a run will report."""
+        with closing(self.make_games(1)) as game:
+            blueprint = self.design(game)
+            measures = self.learner_class.measures(blueprint)
+            return result_keys(game, blueprint, measures, bool(self.evaluation_interval))
+
+    def training(self, **values: Any) -> Self:
+        for name in values:
+            if name not in self.keys_in_effect() | {"learner_class"}:
+                raise UsageError(
+                    f"{self.algo_class.__name__} has no setting {name!r}. "
+                    f"{suggest(name, sorted(self.keys_in_effect()))}"
+                )
+        if "learner_class" in values:
+            self.learners(learner_class=values.pop("learner_class"))
+        return self.update_from_dict(values)
+
+    def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
+        """As RLlib's, but a misspelt key is refused."""
+        others = {}
+        for key, value in config_dict.items():
+            name = self._translate_special_keys(key, warn_deprecated=False)
+            if name in self.settings_class.model_fields:
+                setattr(self, name, value)
+            elif name == "train_batch_size_per_learner":
+                self.train_batch_size = value
+            elif name == "model":
+                # `to_dict` writes the old stack's defaults under this name.
+                if value != MODEL_DEFAULTS:
+                    self._model_config = value
+            elif hasattr(self, name) or name.startswith("__"):
+                others[key] = value
+            else:
+                hint = suggest(key, sorted(self.keys_in_effect()))
+                raise UsageError(f"{self.algo_class.__name__} has no setting {key!r}. {hint}")
+        return super().update_from_dict(others)
+
+    def validate(self) -> None:
+        with closing(self.make_games(1)) as game:
+            self.design(game)
+        log_once(f"{self.algo_class.__name__}_on_new_api_stack")  # we have no other stack
+        # RLlib's own check of a schedule takes only lists, and only with two points or more.
+        as_rllib_likes = self.copy(copy_frozen=False)
+        as_rllib_likes.lr = 0.0
+        try:
+            AlgorithmConfig.validate(as_rllib_likes)
+        except ValueError as error:
+            raise UsageError(str(error).split("\n")[0]) from None
+
+    def make_games(self, num_envs: int) -> BatchedGame:
+        if not isinstance(self.env, str):
+            raise UsageError(
+                f"env: {self.env!r} is not a game's name. Use collect_v0, tracking_v0, a Gymnasium "
+                "id, or package.module:factory."
+            )
+        return make_games(self.env, dict(self.env_config), num_envs)
+
+    def design(self, game: BatchedGame) -> Blueprint:
+        settings, given = self.settings, self._rl_module_spec
+        model = given.model_config["model"] if given else self._model_config
+        return design_team(game, model, settings.head(game), settings.share_weights)
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(PolicyModule)
+
+    def get_multi_rl_module_spec(self, **_: Any) -> MultiRLModuleSpec:
+        """One RLModule for each agent that owns weights. The game decides who they are."""
+        with closing(self.make_games(1)) as game:
+            blueprint = self.design(game)
+            specs = {
+                agent.name: RLModuleSpec(
+                    PolicyModule,
+                    game.observation_spaces[agent.name],
+                    game.action_spaces[agent.name],
+                    model_config={"blueprint": blueprint, "agent": agent.name},
+                )
+                for agent in blueprint.owners
+            }
+        return MultiRLModuleSpec(rl_module_specs=specs)

@@ -1,0 +1,109 @@
+"""What the team learners share: an optimizer for each agent, and state that resumes exactly."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+
+from rllib_models.networks.blueprint import Blueprint
+from rllib_models.training.modules import connect
+from rllib_models.training.settings import value_at
+from rllib_models.training.threads import configure_torch
+
+
+class DivergedError(ArithmeticError):
+    """A loss or gradient is no longer finite. Trying again would only repeat it."""
+
+
+class TeamLearner(TorchLearner):
+    """`learn` runs many updates in one call: each `Learner.update` costs more than ours take."""
+
+    resumed: tuple[str, ...] = ("rng", "trained")
+    """The attributes that a checkpoint keeps, beside weights and optimizers."""
+
+    @classmethod
+    def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
+        """What is reported for each agent."""
+        return ("total_loss",)
+
+    def learn(self, experience: Sequence[Any], steps: int) -> None:
+        """Take in what the runners brought. `steps` have been played, these included."""
+        raise NotImplementedError
+
+    def compute_loss_for_module(self, **_: Any) -> torch.Tensor:
+        raise TypeError("A team learner takes arrays through learn(), not episodes through update().")
+
+    def build(self) -> None:
+        self.settings = self.config.settings
+        if self.config.num_learners:
+            cpus = self.config.num_cpus_per_learner
+            configure_torch(1 if cpus == "auto" else cpus)
+        super().build()
+        self.blueprint, self.network = connect(self.module)
+        self.rng = np.random.default_rng(self.settings.seed)
+        self.trained = 0
+        self._notes: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self._reported = 0
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        params = [p for p in self.module[module_id].parameters() if p.requires_grad]
+        optimizer: torch.optim.Optimizer
+        if self.settings.optimizer == "adam":
+            optimizer = torch.optim.Adam(params, fused=True)
+        else:
+            optimizer = torch.optim.RMSprop(params, foreach=True)
+        self.register_optimizer(module_id=module_id, optimizer=optimizer, params=params)
+
+    def descend(self, loss: torch.Tensor, owners: Iterable[str], steps: int) -> None:
+        """One step down `loss` for the policies of `owners`, each clipped by its own norm."""
+        loss.backward()
+        for owner in owners:
+            optimizer = self.get_optimizer(owner)
+            group = optimizer.param_groups[0]
+            group["lr"] = value_at(self.settings.lr, steps)
+            gradients = [p.grad for p in group["params"] if p.grad is not None]
+            norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+            if not (loss + norm).isfinite():
+                raise DivergedError(
+                    f"The loss or gradient of {owner} stopped being finite after {steps:,} steps. "
+                    "Lower lr, and check that the game's rewards and observations are finite."
+                )
+            if (limit := self.settings.grad_clip) and norm > limit:
+                torch.nn.utils.clip_grads_with_norm_(group["params"], limit, norm, foreach=True)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def note(self, agent: str, **measures: torch.Tensor) -> None:
+        for name, value in measures.items():
+            self._notes[agent, name].append(value.item())
+
+    def report(self) -> tuple[dict[tuple[str, str], float], int]:
+        """The mean of each measure, and the number of steps trained on, since the last report."""
+        means = {key: float(np.mean(values)) for key, values in self._notes.items()}
+        trained, self._reported = self.trained - self._reported, self.trained
+        self._notes.clear()
+        return means, trained
+
+    def get_state(
+        self,
+        components: str | Collection[str] | None = None,
+        *,
+        not_components: str | Collection[str] | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        state = super().get_state(components, not_components=not_components, **kwargs)
+        if self._check_component("progress", components, not_components):
+            state["progress"] = {name: getattr(self, name) for name in self.resumed}
+            state["torch_rng"] = torch.get_rng_state()  # users' encoders may draw from it
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        if "progress" in state:
+            vars(self).update(copy.deepcopy(state["progress"]))
+            torch.set_rng_state(state["torch_rng"])
+            self._reported = self.trained

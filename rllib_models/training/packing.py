@@ -1,0 +1,41 @@
+"""Observations as replay keeps them, and the counts that are taken on the way there."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from collectgame.batched import BatchedGame
+from collectgame.padding import common_shape
+
+
+class Packer:
+    """One bit an entry where every entry has only two values; otherwise unchanged."""
+
+    def __init__(self, game: BatchedGame) -> None:
+        spaces = list(game.observation_spaces.values())
+        first = spaces[0]
+        self.shape = common_shape(space.shape for space in spaces)
+        two_valued = first.dtype in (np.int8, np.uint8) and (first.high - 1.0 <= first.low).all()
+        self.low = first.low.ravel() if two_valued and all(s == first for s in spaces) else None
+
+    def pack(self, observations: NDArray) -> NDArray:
+        """`[env, agent, *shape]` to `[env, agent, n]`."""
+        flat = observations.reshape(*observations.shape[:2], np.prod(self.shape, dtype=int))
+        return flat if self.low is None else np.packbits(flat != self.low, axis=-1)
+
+    def unpack(self, packed: NDArray) -> NDArray:
+        """`[batch, n]` to `[batch, *shape]`."""
+        if self.low is not None:
+            packed = np.unpackbits(packed, axis=-1, count=len(self.low)).view(self.low.dtype)
+            packed += self.low
+        return packed.reshape(len(packed), *self.shape)
+
+
+@njit(cache=True)
+def count_nonzero(counts: NDArray, observations: NDArray, alive: NDArray) -> None:
+    """Add to `counts`, `[agent, entry]`, what the living saw in `[env, agent, entry]`."""
+    for env in range(observations.shape[0]):
+        for agent in range(observations.shape[1]):
+            if alive[env, agent]:
+                for entry in range(observations.shape[2]):
+                    counts[agent, entry] += observations[env, agent, entry] != 0
