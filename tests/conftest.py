@@ -1,4 +1,39 @@
+import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def make_team(tmp_path_factory):
+    """Save an untrained team and open it again, without Ray."""
+    import torch
+
+    import rllib_models
+    from collectgame.registry import make_games
+    from rllib_models import saved
+    from rllib_models.networks.blueprint import Head
+    from rllib_models.networks.design import design_team
+
+    def make(env="collect_v0", env_config=None, model=None, head="dqn", seed=0, **model_config):
+        game = make_games(env, env_config or {}, 1)
+        sizes = {"cosines": 4, "quantiles": 4} if head == "iqn" else {}
+        given = {"custom_model": model, "custom_model_config": model_config}
+        blueprint = design_team(game, given, Head(kind=head, **sizes))
+        torch.manual_seed(seed)
+        weights = {
+            agent.name: {
+                k: v.numpy() for k, v in blueprint.build_policy(agent).state_dict().items()
+            }
+            for agent in blueprint.owners
+        }
+        description = saved.Description(
+            game=saved.Game.of(game), model=blueprint, algorithm="none", seed=seed, steps_trained=0
+        )
+        path = tmp_path_factory.mktemp("team") / saved.TEAM_FILE
+        saved.write(path, saved.encode(description, weights, {}))
+        names = (env, blueprint.encoder or "")
+        return rllib_models.load(path, [name.partition(":")[0] for name in names if ":" in name])
+
+    return make
