@@ -58,6 +58,8 @@ def _expanded(node: Node, parents: tuple[Node, ...], count: "itertools.count[int
     if len(parents) > MAX_DEPTH:
         raise _refusal(node, f"values are nested more than {MAX_DEPTH} deep")
     if isinstance(node, ScalarNode):
+        # JSON escapes an emoji as two surrogates, which ruamel.yaml leaves unjoined.
+        node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
         return node
     parents = (*parents, node)
     if isinstance(node, MappingNode):

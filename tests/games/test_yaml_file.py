@@ -30,6 +30,10 @@ def test_aliases_and_merges_give_independent_copies():
     assert values["c"] == {"sizes": [1], "lr": 2}
 
 
+def test_an_emoji_escaped_by_json_is_one_character():
+    assert parse_yaml(json.dumps({"name": "🎥"}), "text") == {"name": "🎥"}
+
+
 def test_an_empty_text_is_none():
     assert parse_yaml("# nothing\n", "text") is None
 
