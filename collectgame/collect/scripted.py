@@ -39,15 +39,20 @@ def _shares(board: Map, collect_anywhere: bool) -> Mask:
 def _choose(world: World, board: Board, shares: Mask) -> Ints:
     actions = np.zeros((len(world.agents), len(shares)), np.int64)
     for env in range(len(actions)):
+        # Roamers and then collectors in order have right of way. If two both gave way, they could
+        # sidestep in unison for ever.
         blocked = board.walls.copy()
-        for row, column in world.agents[env]:
+        for row, column in world.agents[env, len(shares) :]:
             if row != ABSENT:
                 blocked[row, column] = True
         for agent in range(len(shares)):
             row, column = world.agents[env, agent]
             if row != ABSENT:
+                blocked[row, column] = True
                 wanted = world.objects[env] & board.regions[agent]
                 actions[env, agent] = _first_move(blocked, row, column, wanted, shares[agent])
+                down, right = MOVES[actions[env, agent]]
+                blocked[row + down, column + right] = True
     return actions
 
 
@@ -59,7 +64,7 @@ def _first_move(blocked: Mask, row: int, column: int, wanted: Mask, share: Mask)
     outside, head = -1, 0
     while head < len(queue):
         row, column, first = queue[head]
-        if wanted[row, column] and first >= 0:
+        if wanted[row, column] and head:
             if share[row, column]:
                 return first
             if outside < 0:

@@ -159,11 +159,12 @@ def test_an_agent_staged_off_the_map_neither_sees_nor_blocks_nor_is_seen():
     assert game.agent_cells()["agent_1"] == (2, 4)
 
 
-def test_the_scripted_team_reaches_the_yardstick():
-    game = collect_v0.batched_env(32)
+def test_the_scripted_team_reaches_the_yardstick_and_never_jams():
+    game = collect_v0.batched_env(100)
     game.reset(seed=0)
     rewards = [game.advance(collect_v0.scripted_actions(game)).rewards for _ in range(200)]
-    assert np.sum(rewards) / 32 > 275
+    returns = np.sum(rewards, axis=(0, 2))
+    assert returns.mean() > 280 and returns.min() > 240
 
 
 @st.composite

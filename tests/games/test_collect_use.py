@@ -1,6 +1,7 @@
 """The collection game's settings, maps, staging and pictures, as users meet them."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -176,3 +177,10 @@ def test_the_text_shows_the_board_without_its_colours(game):
     game.stage(objects=[(2, 2)])
     plain = re.sub(r"\x1b\[[\d;]*m", "", game.text())
     assert plain.splitlines() == ["#" * 12, "##0 . . ? ##", "##. * . 1 ##", "#" * 12]
+
+
+def test_the_manual_gives_every_setting_with_its_default():
+    manual = (Path(__file__).parents[2] / "docs/collect.md").read_text("utf-8")
+    for name, default in collect_v0.CollectSettings().model_dump().items():
+        shown = "[the paper's]" if name == "map" else f"`{default!r}`".replace("'", '"')
+        assert f"| `{name}` | {shown}" in manual
