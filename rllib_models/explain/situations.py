@@ -1,0 +1,158 @@
+"""Situations of the collection game that a user draws as text: the paper's Figure 4."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from string import digits
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, field_validator
+
+from collectgame.collect.game import CollectGame
+from collectgame.settings import Settings, UsageError, suggest
+from collectgame.yaml_file import read_yaml
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.team import Heatmap, Team, heatmaps, split
+
+PAPER_CASES = tuple(sorted((Path(__file__).parent / "cases").glob("*.yaml")))
+OBSERVER, FLOOR, OBJECT, COWORKER, ROAMER = "@", ".", "*", "C", "?"
+LEGEND = (
+    "Use '@' for the observer, '.' for floor, '*' for an object, 'C' for a coworker, '?' for a "
+    "roamer, and a digit for the collector of that number."
+)
+
+
+class Situation(Settings):
+    title: str = Field("", coerce_numbers_to_str=True)
+    drawing: str
+    """What stands around the observer. Spaces do not count, and the walls are the map's own."""
+    observer: str = "agent_0"
+    at: tuple[int, int] | None = None
+    """The observer's (row, column). By default, open ground where it may collect."""
+
+    @field_validator("drawing")
+    @classmethod
+    def _check_drawing(cls, drawing: str) -> str:
+        rows = [row for line in drawing.splitlines() if (row := "".join(line.split()))]
+        if strange := set("".join(rows)) - {OBSERVER, FLOOR, OBJECT, COWORKER, ROAMER, *digits}:
+            raise ValueError(f"{min(strange)!r} means nothing here. {LEGEND}")
+        if drawing.count(OBSERVER) != 1:
+            raise ValueError(f"it has {drawing.count(OBSERVER)} observers. Draw one {OBSERVER!r}.")
+        if len(widths := {len(row) for row in rows}) > 1:
+            raise ValueError(f"its rows have {sorted(widths)} cells. Make them equally long.")
+        # YAML joins the lines of a value that lacks the bar, and only a block ends in a newline.
+        if len(rows) == 1 and not drawing.endswith("\n"):
+            raise ValueError("its lines run together. Begin it with `drawing: |` and end each row.")
+        return "\n".join(rows) + "\n"
+
+    def marks(self) -> dict[tuple[int, int], str]:
+        """Each cell's mark, by its (down, right) from the observer."""
+        grid = np.array([list(row) for row in self.drawing.split()])
+        ((row, column),) = np.argwhere(grid == OBSERVER).tolist()
+        return {(i - row, j - column): str(mark) for (i, j), mark in np.ndenumerate(grid)}
+
+
+@dataclass(frozen=True)
+class Staged:
+    """What the observer of a situation saw, did and attended to."""
+
+    title: str
+    agent: str
+    cell: tuple[int, int]
+    observation: NDArray
+    """`[row, column, channel]`"""
+    kinds: tuple[str, ...]
+    """What each channel is to the observer."""
+    action: int
+    preferences: NDArray
+    """`[action]`: action values or logits."""
+    heatmaps: dict[str, Heatmap]
+    """"standard" and, from eDA3, "positional" and "class_"; each `[head, row, col]`."""
+    patch_size: int
+
+
+def read_situation(path: str | os.PathLike[str]) -> Situation:
+    """A situation file. Its title defaults to its name."""
+    situation = Situation.parse(read_yaml(path), str(path))
+    return situation.model_copy(update={"title": situation.title or Path(path).stem})
+
+
+def stage(team: Team, situation: Situation) -> Staged:
+    """Put a fresh team into `situation`. Whoever is not drawn is taken off the map."""
+    game, agent = team.make_games(1), situation.observer
+    if not isinstance(game, CollectGame):
+        raise NotApplicable("Situations are staged in collect_v0, and this is another game.")
+    if agent not in team.agents:
+        raise UsageError(f"observer: there is no {agent!r}. {suggest(agent, team.agents)}")
+    index, policy = team.agents.index(agent), team.policy(agent)
+    game.reset(0)
+    cell = situation.at or _open_ground(team, game, situation)
+    things = {
+        (cell[0] + down, cell[1] + right): mark
+        for (down, right), mark in situation.marks().items()
+        if mark != FLOOR
+    }
+    game.stage(_cast(game, index, things), [at for at, mark in things.items() if mark == OBJECT])
+
+    observations, actor = game.observe(), team.make_actor(1, 0)
+    decision = actor.decide(actor.steps(observations, game.alive(), game.positions()))
+    attention, tokens = decision.thought.result.attention[index], policy.encoder.tokens
+    if attention is None or tokens is None or len(tokens.shape) != 2:
+        raise NotApplicable(f"{team.blueprint.encoder} has no attention over the grid to show.")
+    found = heatmaps(policy, observations[:, index]) | {"standard": split(policy, attention[0])}
+    return Staged(
+        situation.title,
+        agent,
+        cell,
+        observations[0, index],
+        game.channel_kinds(agent),
+        int(decision.actions[0, index]),
+        decision.thought.preferences[index][0].numpy(),
+        {kind: Heatmap(h.weights[0], h.on_saliency[0]) for kind, h in found.items()},
+        int((tokens.owner[0, :, 0] == 0).sum()),
+    )
+
+
+def _open_ground(team: Team, game: CollectGame, situation: Situation) -> tuple[int, int]:
+    """Where the drawing fits the observer's regions, nearest to where it usually stands."""
+    index = team.agents.index(situation.observer)
+    region = {(row, column) for row, column in np.argwhere(game.board.regions[index]).tolist()}
+    offsets = situation.marks()
+    fits = [(r, c) for r, c in sorted(region) if all((r + i, c + j) in region for i, j in offsets)]
+    if not fits:
+        raise NotApplicable(
+            f"The drawing of {situation.title!r} fits nowhere in the regions of "
+            f"{situation.observer}. Draw a smaller one, or place it with `at: [row, column]`."
+        )
+    usual = game.board.starts[index]
+    counts = team.observation_counts.get(situation.observer)
+    if counts is not None and game.config.view == "relative":
+        stood = counts[..., index] * game.board.regions[index]
+        usual = np.unravel_index(stood.argmax(), stood.shape) if stood.any() else usual
+    return min(fits, key=lambda cell: float(np.linalg.norm(np.subtract(cell, usual))))
+
+
+def _cast(
+    game: CollectGame, observer: int, things: dict[tuple[int, int], str]
+) -> dict[str, tuple[int, int] | None]:
+    """The cell of everyone in the game. Coworkers who share the observer's region come first."""
+    cells: dict[str, tuple[int, int] | None] = dict.fromkeys(game.agents + game.roamers)
+    homes = game.map.homes
+    kin_first = sorted(range(len(homes)), key=lambda other: homes[other] != homes[observer])
+    parts = {
+        OBSERVER: [game.agents[observer]],
+        **{str(number): [name] for number, name in enumerate(game.agents[:10])},
+        COWORKER: [game.agents[other] for other in kin_first],
+        ROAMER: list(game.roamers),
+    }
+    for mark in (OBSERVER, *digits, COWORKER, ROAMER):
+        for cell in (at for at, drawn in things.items() if drawn == mark):
+            free = [name for name in parts.get(mark, ()) if cells[name] is None]
+            if not free:
+                raise NotApplicable(
+                    f"Nobody is left to play {mark!r}: the game has {len(game.agents)} "
+                    f"collectors, the observer among them, and {len(game.roamers)} roamers."
+                )
+            cells[free[0]] = cell
+    return cells
