@@ -8,10 +8,12 @@ import logging
 import os
 import secrets
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +108,55 @@ def joined_ray(
         yield
     finally:
         ray.shutdown()
+
+
+@dataclass(frozen=True)
+class RayOptions:
+    """The Ray that the command uses: the cluster at `address`, or else a local one."""
+
+    address: str | None = None
+    num_cpus: int | None = None
+    num_gpus: int | None = None
+    object_store_memory: int | None = None
+    log_to_driver: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = (self.num_cpus, self.num_gpus, self.object_store_memory)
+        if self.address is not None and sizes != (None, None, None):
+            raise UsageError(
+                "--ray-num-cpus, --ray-num-gpus and --ray-object-store-memory size a local Ray. "
+                "Leave them out with --ray-address."
+            )
+
+    def local_resources(self) -> dict[str, float]:
+        """What a local Ray offers. It may count more CPUs than there are, but not more GPUs."""
+        import torch
+        from ray._private.utils import get_num_cpus
+
+        gpus = torch.cuda.device_count()
+        return {
+            "CPU": get_num_cpus() if self.num_cpus is None else self.num_cpus,
+            "GPU": gpus if self.num_gpus is None else min(gpus, self.num_gpus),
+        }
+
+    def check_reachable(self) -> None:
+        """Refuse an address where nothing listens, which Ray would go on trying for minutes."""
+        if self.address is None or self.address == "auto" or "://" in self.address:
+            return
+        host, _, port = self.address.rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, ValueError, OverflowError) as error:
+            raise UsageError(
+                f"No Ray cluster answers at {self.address!r} ({error}). Give the head's host:port, "
+                "or 'auto' on a node of the cluster."
+            ) from None
+
+    def connect(self, runtime_env: Mapping[str, Any]) -> AbstractContextManager[None]:
+        shared: dict[str, Any] = {"runtime_env": runtime_env, "log_to_driver": self.log_to_driver}
+        if self.address is not None:
+            return joined_ray(self.address, **shared)
+        return local_ray(self.num_cpus, self.num_gpus, self.object_store_memory, **shared)
 
 
 @contextmanager

@@ -1,0 +1,3 @@
+from rllib_models.cli import main
+
+main()

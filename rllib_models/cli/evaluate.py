@@ -1,0 +1,134 @@
+"""`rllib evaluate`: score a trained team on fresh episodes."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from collectgame.settings import UsageError
+from rllib_models.cli import options
+from rllib_models.cli.printing import figure, quiet, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from rllib_models.experiment.scoring import Request
+
+MAX_EPISODES = 1_000_000
+
+
+def evaluate(
+    team: options.TeamPath,
+    episodes: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many to play [100].")
+    ] = None,
+    seed: options.Seed = 0,
+    epsilon: options.Epsilon = 0.0,
+    explore: Annotated[bool, Option("--explore", help="Sample a PPO team's actions.")] = False,
+    changes: options.Changes = None,
+    as_json: options.AsJson = False,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Also record one episode.")] = None,
+    render: Annotated[bool, Option("--render", help="Also show one episode live.")] = False,
+    imports: options.Imports = None,
+    steps: Annotated[
+        int | None, Option(min=1, metavar="N", help="Stop with the episode that reaches N steps.")
+    ] = None,
+    algo: Annotated[
+        str | None, Option("--algo", "--run", metavar="NAME", help="Checked against the team's.")
+    ] = None,
+    env: Annotated[str | None, Option(metavar="NAME", help="Checked against the team's.")] = None,
+    config: Annotated[
+        str | None, Option(metavar="JSON", help="Changes to env_config, channel or explore.")
+    ] = None,
+) -> None:
+    """Score a trained team on fresh episodes. It starts no Ray."""
+    with quiet():
+        from rllib_models.experiment import scoring
+        from rllib_models.experiment.cluster import guard_environment
+
+        guard_environment()
+        path = team.expanduser()
+        overrides = options.overrides([*_as_changes(config), *(changes or [])])
+        request = scoring.Request(
+            episodes=episodes or (min(steps, MAX_EPISODES) if steps else 100),
+            seed=seed,
+            epsilon=epsilon,
+            explore=overrides.pop("explore", explore),
+            overrides=overrides,
+            imports=options.imported(imports),
+            steps=steps,
+        )
+        _check_names(path, algo, env)
+        if checkpoint := scoring.stock_checkpoint(path):
+            if video or render:
+                raise UsageError(
+                    "--video and --render need a saved team. To watch a stock checkpoint, add "
+                    "--set env_config.render_mode=human."
+                )
+            say(f"{checkpoint} is pickle, which can run code. Evaluate only runs that you trust.")
+        if video or render:
+            _watch(path, request, video, render)
+        with _counter(None if steps else request.episodes) as on_progress:
+            summary = scoring.score(path, request, on_progress).summary()
+    if as_json:
+        show_json(summary)
+    else:
+        _show_summary(summary)
+
+
+def _show_summary(summary: dict[str, Any]) -> None:
+    names = [key.removesuffix("_mean") for key in summary if key.endswith("_mean")]
+    rows = [
+        [name, figure(summary[f"{name}_mean"]), figure(summary[f"{name}_std"])] for name in names
+    ]
+    show(f"{summary['episodes']} episodes, seed {summary['seed']}, epsilon {summary['epsilon']:g}")
+    show_table(["", "mean", "std"], rows)
+
+
+def _as_changes(config: str | None) -> list[str]:
+    import json
+
+    from rllib_models.cli.train import json_object
+
+    values = {} if config is None else json_object("config", config)
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in values.items()]
+
+
+def _check_names(path: Path, algo: str | None, env: str | None) -> None:
+    """Ray's own command needed these flags. A team knows both, so they only have to agree."""
+    from rllib_models.experiment.scoring import trained_with
+
+    if algo or env:
+        for flag, given, own in zip(
+            ("--algo", "--env"), (algo, env), trained_with(path), strict=True
+        ):
+            if given and given.lower() != own.lower():
+                raise UsageError(f"{flag} {given}: {path} was trained with {own}. Leave it out.")
+
+
+def _watch(path: Path, request: "Request", video: Path | None, render: bool) -> None:
+    from rllib_models.team import load
+
+    team = load(path, request.imports)
+    if video:
+        from rllib_models.report.video import record
+
+        terms = {"seed": request.seed, "epsilon": request.epsilon, "overrides": request.overrides}
+        record(team, video.expanduser(), **terms)
+        say(f"The video is in {video}.")
+    if render:
+        from rllib_models.experiment.scoring import play_live
+
+        play_live(team.under(request.overrides), request)
+
+
+@contextmanager
+def _counter(total: int | None) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(file=sys.stderr)
+    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Playing", total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,125 @@
+"""Checking an experiment against the algorithms, the games and the machine, before Ray starts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from collectgame.settings import UsageError, suggest
+from rllib_models.experiment import stock, trial_config, user_code
+from rllib_models.experiment.cluster import RayOptions
+from rllib_models.experiment.definition import Experiment, located
+from rllib_models.experiment.records import RunRecord, TrialRecord, runs_folder
+from rllib_models.experiment.space import Point, describe
+from rllib_models.experiment.storage import Folder
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    """A trial as `--dry-run` shows it."""
+
+    point: Point
+    params: dict[str, Any]
+
+
+def check(experiment: Experiment, ray_options: RayOptions) -> None:
+    """Raise a `UsageError`, naming the file and the key, for whatever would stop the run."""
+    with located(experiment.file, experiment.name):
+        user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
+        runs_folder(experiment)
+        starting_checkpoint(experiment)
+        if experiment.settings.wandb:
+            _check_wandb()
+        for point in experiment.space.probes():
+            with located(point and f"with {describe(point)}"):
+                checked_bundles(experiment, params_at(experiment, point), ray_options)
+
+
+def planned_trials(experiment: Experiment) -> Iterator[PlannedTrial]:
+    """Every trial, in order. Under Optuna, only its first draws are sure to be these."""
+    for sample in range(experiment.settings.num_samples):
+        drawn = experiment.space.draw(experiment.settings.search_seed, sample)
+        for point in experiment.space.grid:
+            yield PlannedTrial(drawn | point, params_at(experiment, drawn | point))
+
+
+def params_at(experiment: Experiment, point: Point) -> dict[str, Any]:
+    """The plain settings of the trial at `point`."""
+    return trial_config.trial_params(experiment.space.resolve(point), experiment.folder)
+
+
+def checked_bundles(
+    experiment: Experiment, params: dict[str, Any], ray_options: RayOptions
+) -> list[dict[str, float]]:
+    """Check one trial, and return what each of its processes needs."""
+    config = trial_config.algorithm_config(params)
+    _check_metrics(experiment, params, trial_config.result_keys(params, config))
+    bundles = trial_config.bundles(config)
+    if ray_options.address is None:
+        _check_room(bundles, ray_options)
+    return bundles
+
+
+def starting_checkpoint(experiment: Experiment) -> Folder | None:
+    """The checkpoint that `restore` names: itself, or the newest of a trial or of a single run."""
+    if experiment.settings.restore is None:
+        return None
+    folder = Folder.at(experiment.settings.restore)
+    names = folder.names()
+    if "class_and_ctor_args.pkl" in names:
+        return folder
+    trials = [TrialRecord.read(folder)]
+    if "run.json" in names:
+        trials = [*RunRecord.read(folder).trials.values()]
+    if len(trials) == 1 and trials[0] and (checkpoints := trials[0].checkpoints()):
+        return checkpoints[-1][0]
+    raise UsageError(
+        f"restore: {folder.shown} is not a checkpoint. Name a checkpoint_… folder, or the folder "
+        "of one trial that has one."
+    )
+
+
+def _check_metrics(experiment: Experiment, params: dict[str, Any], reported: list[str]) -> None:
+    settings = experiment.settings
+    used = [("stop", name) for name in settings.stop]
+    used += [("metric", settings.metric), ("time_attr", settings.scheduler_config.time_attr)]
+    if score := settings.checkpoint_config.checkpoint_score_attribute:
+        used.append(("checkpoint_score_attribute", score))
+    for key, name in used:
+        # What stock learners and users' callbacks report shows only once they run.
+        stock_learner = name.startswith("learners/") and params["run"] in stock.ALGORITHMS
+        if name in reported or stock_learner or "callbacks" in params:
+            continue
+        same_end = [known for known in reported if known.endswith(f"/{name}")]
+        hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(name, reported)
+        if name.startswith("evaluation/") and not params.get("evaluation_interval"):
+            hint = "Set config.evaluation_interval."
+        raise UsageError(f"{key}: {params['run']} reports no {name!r}. {hint}")
+
+
+def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> None:
+    """Ray would wait for ever for a trial that does not fit."""
+    needed: Counter[str] = Counter()
+    for bundle in bundles:
+        needed.update(bundle)
+    available = ray_options.local_resources()
+    remedies = {
+        "CPU": "Lower num_env_runners, evaluation_num_env_runners or num_learners, or let them "
+        f"share cores with --ray-num-cpus {math.ceil(needed['CPU'])}.",
+        "GPU": "Lower num_gpus_per_learner (formerly num_gpus) or num_gpus_per_env_runner.",
+    }
+    for resource, amount in needed.items():
+        if amount > available.get(resource, 0):
+            raise UsageError(
+                f"a trial needs {amount:g} {resource}, and this machine offers "
+                f"{available.get(resource, 0):g}. "
+                + remedies.get(resource, "Join a cluster that has it with --ray-address.")
+            )
+
+
+def _check_wandb() -> None:
+    from importlib.util import find_spec
+
+    if find_spec("wandb") is None:
+        raise UsageError("wandb: it is not installed. Run: pip install 'collectgame[wandb]'")

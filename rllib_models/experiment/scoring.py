@@ -1,0 +1,104 @@
+"""Evaluating whatever a run has left: a saved team, or a stock algorithm's checkpoint."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from collectgame.from_pettingzoo import AdaptedGame
+from collectgame.settings import UsageError
+from collectgame.to_pettingzoo import ParallelGame
+from rllib_models.evaluation import Episodes, Evaluation, evaluate
+from rllib_models.saved import find_team, read
+from rllib_models.team import Team, load
+
+STOCK_MARK = "stock.json"
+"""In the checkpoints of RLlib's default models, which make no saved team: their settings."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The terms of an evaluation, as for `rllib_models.evaluate`."""
+
+    episodes: int = 100
+    seed: int = 0
+    epsilon: float = 0.0
+    explore: bool = False
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    imports: Sequence[str] = ()
+    steps: int | None = None
+    """End sooner, with the episode in which this many steps have been played."""
+
+
+def score(
+    path: Path, request: Request, on_progress: Callable[[int], None] | None = None
+) -> Evaluation:
+    """Evaluate the team or the stock checkpoint that a run, trial or checkpoint folder holds."""
+    checkpoint = stock_checkpoint(path)
+    team = None if checkpoint else load(path, request.imports)
+
+    def play(episodes: int) -> Evaluation:
+        terms = (episodes, request.seed, request.epsilon, request.explore, request.overrides)
+        if team:
+            return evaluate(team, *terms, on_progress)
+        from rllib_models.experiment.stock_evaluation import evaluate_checkpoint
+
+        assert checkpoint
+        return evaluate_checkpoint(checkpoint, *terms, on_progress)
+
+    if request.steps is None:
+        return play(request.episodes)
+    episodes = min(8, request.episodes)
+    while True:
+        played = play(episodes)
+        lengths = played.figures["episode_len"]
+        if lengths.sum() >= request.steps or episodes == request.episodes:
+            break
+        episodes = min(4 * episodes, request.episodes)
+    count = min(episodes, int(np.searchsorted(lengths.cumsum(), request.steps)) + 1)
+    figures = {name: values[:count] for name, values in played.figures.items()}
+    return Evaluation(played.terms.model_copy(update={"episodes": count}), figures)
+
+
+def play_live(team: Team, request: Request) -> None:
+    """Play one episode in the game's own window."""
+    env = team.make_env(render_mode="human")
+    try:
+        game = env.game if isinstance(env, ParallelGame) else AdaptedGame([env], "", {})
+        game.reset(request.seed)
+        actor = team.make_actor(1, request.seed)
+        for _ in Episodes(game, actor, request.epsilon, request.explore):
+            env.render()
+    finally:
+        env.close()
+
+
+def stock_checkpoint(path: Path) -> Path | None:
+    """The newest stock checkpoint that `path` stands for. None, if a saved team is there."""
+    if path.is_file():
+        return None
+    if (path / "best.json").is_file():
+        path = path / json.loads((path / "best.json").read_bytes())["trial"]
+    try:
+        find_team(path)
+    except UsageError:
+        marks = [mark for depth in ("", "*/", "*/*/") for mark in path.glob(depth + STOCK_MARK)]
+    else:
+        return None
+    if len(trials := sorted({mark.parents[1] for mark in marks})) > 1:
+        raise UsageError(
+            "\n  ".join([f"{path} holds several trials. Name one:", *map(str, trials)])
+        )
+    return max(marks).parent if marks else None
+
+
+def trained_with(path: Path) -> tuple[str, str]:
+    """The algorithm and the game behind what `score` would evaluate."""
+    if checkpoint := stock_checkpoint(path):
+        params = json.loads((checkpoint / STOCK_MARK).read_bytes())
+        return params["run"], params["env"]
+    description = read(find_team(path))[0]
+    return description.algorithm, description.game.name

@@ -1,0 +1,165 @@
+"""RLlib's own algorithms, configured from plain settings without any being ignored."""
+
+import dataclasses
+import pickle
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+from collectgame.registry import make_env
+from collectgame.settings import UsageError, suggest
+from rllib_models.experiment.renames import moved
+
+ALGORITHMS = ("PPO", "DQN", "SAC", "APPO", "IMPALA")
+
+# RLlib 2.61 still has these attributes, but only its old API stack or offline training reads them.
+_WITHOUT_EFFECT = """
+    action_mask_key action_space actions_in_input_normalized adam_epsilon algo_class
+    before_learn_on_batch categorical_distribution_temperature checkpoint_trainable_policies_only
+    compress_observations decay eager_max_retraces enable_tf1_exec_eagerly
+    export_native_model_files extra_python_environs_for_driver extra_python_environs_for_worker
+    fake_sampler framework_str in_evaluation keep_per_episode_custom_metrics learner_queue_timeout
+    local_tf_session_args minibatch_buffer_size momentum noisy num_multi_gpu_tower_stacks
+    observation_fn observation_space opt_type optimization optimizer policies policy_map_capacity
+    policy_mapping_fn policy_states_are_swappable postprocess_inputs preprocessor_pref
+    remote_env_batch_wait_ms remote_worker_envs render_env replay_buffer_num_slots
+    replay_proportion replay_sequence_length sample_collector sampler_perf_stats_ema_coef
+    shuffle_buffer_size sigma0 stats_cls_lookup store_buffer_in_checkpoints
+    target_worker_clipping tf_session_args torch_compile_worker torch_compile_worker_dynamo_backend
+    torch_compile_worker_dynamo_mode update_worker_filter_stats use_worker_filter_stats
+""".split()  # noqa: SIM905
+_OFFLINE = ("input", "output", "offline", "prelearner", "materialize", "batches", "dataset", "ope_")
+_ALWAYS_ON = ("use_gae", "vtrace")
+_DEPRECATED = -1
+_REPLAY_FILE = "replay.pkl"
+
+
+def keys_in_effect(defaults: AlgorithmConfig) -> set[str]:
+    """The settings that change what a stock algorithm does."""
+    keys = {
+        key
+        for key, value in vars(defaults).items()
+        if not key.startswith("_") and not (isinstance(value, int) and value == _DEPRECATED)
+    }
+    keys -= {*_WITHOUT_EFFECT, *(key for key in keys if any(word in key for word in _OFFLINE))}
+    if "vtrace" in keys:
+        keys.discard("epsilon")  # That of the old RMSProp optimizer.
+    return keys | {"train_batch_size_per_learner", "callbacks"}
+
+
+def configure(run: str, defaults: AlgorithmConfig, settings: dict[str, Any]) -> AlgorithmConfig:
+    """`defaults` with one trial's settings. They are checked as far as RLlib can check them."""
+    settings = {"num_env_runners": 0} | settings
+    for key, value in settings.items():
+        settings[key] = _typed(key, value, getattr(defaults, key, None))
+        if key in _ALWAYS_ON and value is not True:
+            raise UsageError(f"config.{key} cannot be turned off in {run}. Remove it.")
+    _check_replay(settings.get("replay_buffer_config", {}))
+    if _is_team(settings):
+        from rllib_models.training.stock import team_config
+
+        if "observation_filter" in settings:
+            raise UsageError("config.observation_filter cannot be saved with a team. Remove it.")
+        settings = team_config(run, settings)
+    else:
+        _configure_default_model(defaults, settings)
+    try:
+        config = defaults.update_from_dict(settings)
+        config.validate()
+    except UsageError:
+        raise
+    except (ValueError, TypeError, AssertionError) as error:
+        raise UsageError(f"{run} refuses these settings: {error}") from None
+    return config
+
+
+def result_keys(config: AlgorithmConfig) -> list[str]:
+    """The results that every stock algorithm reports. Those under "learners/" vary."""
+    figures = [f"episode_{x}_{y}" for x in ("return", "len") for y in ("mean", "min", "max")]
+    figures += ["num_episodes", "num_episodes_lifetime", "num_env_steps_sampled"]
+    figures += ["num_env_steps_sampled_lifetime"]
+    keys = [f"env_runners/{figure}" for figure in figures]
+    if config.evaluation_interval:
+        keys += [f"evaluation/{key}" for key in keys]
+    return [*keys, "num_env_steps_sampled_lifetime"]
+
+
+def save_replay(algorithm: Algorithm, checkpoint: Path) -> None:
+    """Add the replay buffer, which RLlib leaves out of its checkpoints."""
+    if algorithm.local_replay_buffer is not None:
+        with (checkpoint / _REPLAY_FILE).open("wb") as file:
+            pickle.dump(algorithm.local_replay_buffer, file, pickle.HIGHEST_PROTOCOL)
+
+
+def finish_restoring(algorithm: Algorithm, checkpoint: Path) -> None:
+    """Bring back the replay buffer, and wait until remote runners have the restored weights."""
+    if (checkpoint / _REPLAY_FILE).exists():
+        with (checkpoint / _REPLAY_FILE).open("rb") as file:
+            algorithm.local_replay_buffer = pickle.load(file)
+    # RLlib sends the weights without waiting, and drops them if a runner is busy.
+    state = algorithm.learner_group.get_state(components="learner/rl_module", inference_only=True)
+    weights = {"rl_module": state["learner"]["rl_module"]}
+    for group in filter(None, (algorithm.env_runner_group, algorithm.eval_env_runner_group)):
+        group.foreach_env_runner(lambda runner: runner.set_state(weights))
+
+
+def _is_team(settings: dict[str, Any]) -> bool:
+    return settings["env"] not in gymnasium.registry or "custom_model" in settings.get("model", {})
+
+
+def _configure_default_model(defaults: AlgorithmConfig, settings: dict[str, Any]) -> None:
+    """Take the settings that RLlib would ignore out of `settings`, and put them into effect."""
+    make_env(settings["env"], settings.get("env_config", {})).close()
+    settings.update(moved(settings, {"hiddens": "model.head_fcnet_hiddens"}, "config."))
+    settings.pop("hiddens", None)
+    model = settings.pop("model", {})
+    known = dataclasses.asdict(DefaultModelConfig())
+    for key, value in model.items():
+        if key not in known:
+            raise UsageError(f"config.model: unknown setting {key!r}. {suggest(key, known)}")
+        model[key] = _typed(f"model.{key}", value, known[key])
+    defaults.rl_module(model_config=model)
+    match settings.pop("observation_filter", None):
+        case "MeanStdFilter" | "ConcurrentMeanStdFilter":
+            defaults.env_runners(env_to_module_connector=lambda *_, **__: MeanStdFilter())
+        case other if other is not None:
+            raise UsageError(
+                f"config.observation_filter: {other!r} is not allowed. Use MeanStdFilter."
+            )
+
+
+def _check_replay(replay: dict[str, Any]) -> None:
+    known = ["type", "capacity"]
+    if "Prioritized" in replay.get("type", "Prioritized"):
+        known += ["alpha", "beta"]
+    for key, value in replay.items():
+        if key not in known:
+            raise UsageError(
+                f"config.replay_buffer_config: unknown setting {key!r}. {suggest(key, known)}"
+            )
+        example = {"type": "", "capacity": 1}.get(key, 0.5)
+        replay[key] = _typed(f"replay_buffer_config.{key}", value, example)
+
+
+def _typed(key: str, value: Any, default: Any) -> Any:
+    """`value`, if it is of the default's kind. RLlib would fail only once a trial has started."""
+    if isinstance(value, float) and value.is_integer() and not isinstance(default, float):
+        return int(value)  # Such as 1e6.
+    if value is None or default is None or value == "auto":
+        return value
+    kinds: tuple[type, ...]
+    if isinstance(default, bool):
+        kinds, wanted = (bool,), "true or false"
+    elif isinstance(default, int | float):
+        kinds, wanted = (int, float, list), "a number"  # A list is a schedule.
+    elif isinstance(default, dict):
+        kinds, wanted = (dict,), "a mapping"
+    else:
+        return value
+    if type(value) not in kinds:
+        raise UsageError(f"config.{key}: {value!r:.60} is not allowed. Give {wanted}.")
+    return value

@@ -1,0 +1,57 @@
+"""Evaluating RLlib's default models on Gymnasium games. It unpickles, and starts no Ray."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from collectgame.settings import UsageError
+from rllib_models.evaluation import Evaluation, Terms
+from rllib_models.experiment.scoring import STOCK_MARK
+from rllib_models.experiment.trial_config import algorithm_config
+
+
+def evaluate_checkpoint(
+    checkpoint: Path,
+    episodes: int,
+    seed: int,
+    epsilon: float,
+    explore: bool,
+    overrides: Mapping[str, Any],
+    on_progress: Callable[[int], None] | None = None,
+) -> Evaluation:
+    """As `rllib_models.evaluate`, through RLlib's own runner and connectors."""
+    terms = Terms.parse(
+        {"episodes": episodes, "seed": seed, "epsilon": epsilon, "explore": explore}
+    )
+    if epsilon or overrides.keys() - {"env_config"}:
+        raise UsageError(
+            "A stock checkpoint takes --explore and env_config, but no epsilon or channel."
+        )
+    params = json.loads((checkpoint / STOCK_MARK).read_bytes())
+    params["env_config"] = params.get("env_config", {}) | overrides.get("env_config", {})
+    params |= {"seed": seed, "num_envs_per_env_runner": 1, "num_gpus_per_env_runner": 0}
+    runner = SingleAgentEnvRunner(config=algorithm_config(params))
+    try:
+        runner.restore_from_path(checkpoint.resolve() / "env_runner")
+        # The learner's weights are the newest: a runner's may be one update behind.
+        runner.module.restore_from_path(
+            checkpoint.resolve() / "learner_group/learner/rl_module/default_policy"
+        )
+        for normalizer in runner._env_to_module.connectors:
+            if isinstance(normalizer, MeanStdFilter):
+                normalizer._update_stats = False
+        played = []
+        for done in range(1, episodes + 1):
+            [episode] = runner.sample(num_episodes=1, explore=explore)
+            played.append((episode.get_return(), len(episode)))
+            if on_progress:
+                on_progress(done)
+    finally:
+        runner.stop()
+    returns, lengths = np.array(played, float).T
+    return Evaluation(terms, {"episode_return": returns, "episode_len": lengths})
