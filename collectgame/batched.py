@@ -66,7 +66,7 @@ class BatchedGame(ABC):
         # Entropy is drawn here and not on construction, so that copies of a new game differ.
         if seed is not None or not self._started:
             seeds = np.random.SeedSequence(seed).generate_state(first + self.num_envs, np.uint64)
-            self._seed(seeds[first:])
+            self._seed(seeds[first:].astype(np.uint64))
         self._started = True
         self.restart(np.ones(self.num_envs, bool))
         return self.observe()
@@ -165,7 +165,7 @@ class BatchedGame(ABC):
     @cached_property
     def _action_counts(self) -> NDArray | None:
         counts = [space.n for space in self.action_spaces.values() if isinstance(space, Discrete)]
-        return np.array(counts) if counts else None
+        return np.array(counts, np.uint64) if counts else None
 
     def _checked(self, given: ArrayLike) -> NDArray:
         """Kernels index by action without checking bounds, so nothing unchecked may reach them."""
@@ -180,12 +180,14 @@ class BatchedGame(ABC):
             raise UsageError(
                 f"The actions are {actions.dtype}, such as {actions.item(0)!r}. Give {wanted}."
             )
-        legal = np.isfinite(actions) if counts is None else (actions >= 0) & (actions < counts)
-        if not legal.all():
-            env, agent = np.argwhere(~legal)[0][:2]
+        checked = np.ascontiguousarray(actions, np.float64 if counts is None else np.int64)
+        # Read as unsigned, a negative action is a huge one.
+        illegal = ~np.isfinite(checked) if counts is None else checked.view(np.uint64) >= counts
+        if np.count_nonzero(illegal):
+            env, agent = np.argwhere(illegal)[0][:2]
             wanted = "finite numbers" if counts is None else f"0 to {counts[agent] - 1}"
             raise UsageError(
                 f"Action {actions[env, agent]} of {self.agents[agent]} is not allowed. "
                 f"Use {wanted}."
             )
-        return np.ascontiguousarray(actions, np.float64 if counts is None else np.int64)
+        return checked

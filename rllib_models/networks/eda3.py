@@ -17,9 +17,10 @@ from torch import Tensor, nn
 
 from collectgame.layout import Entity
 from collectgame.settings import Settings, UsageError
-from rllib_models.networks.changes import AttendChanges, ChangeFinder, EmbedChanges
+from rllib_models.networks.changes import ChangeFinder
 from rllib_models.networks.embedders import EntityEmbedder, PatchEmbedder
 from rllib_models.networks.encoder import Encoder, Encoding
+from rllib_models.networks.sparse_attention import SparseAttention
 
 
 class EDA3Settings(Settings):
@@ -147,19 +148,13 @@ class EDA3(Encoder):
 
     def _attend_to_changes(self, observations: Tensor) -> tuple[Tensor, ...]:
         assert self.find_changes and isinstance(self.embedder, PatchEmbedder)
-        changes = self.find_changes(observations)
-        places = torch.from_numpy(changes.tokens)
         patches = self.embedder.embed_background().expand(len(self.positions) - 1, -1)
-        h_empty = torch.cat([self.saliency, patches]) + self.positions
-        h = h_empty.index_select(0, places)
-        h = h + EmbedChanges.apply(self.embedder.linear.weight.T, changes)
-        z_empty = F.layer_norm(h_empty, [self.width])
-        shifts = F.layer_norm(h, [self.width]) - z_empty.index_select(0, places)
-
-        saliency = h_empty[:1]
+        h = torch.cat([self.saliency, patches]) + self.positions
+        saliency = h[:1]
         probes = self._last.probes(saliency).squeeze(1)
-        attention, pooled = AttendChanges.apply(probes @ z_empty.T, probes, shifts, changes)
-        return saliency, pooled + attention @ z_empty, attention
+        changes = self.find_changes(observations)
+        attention, pooled = SparseAttention.apply(self.embedder.weight, h, probes, changes)
+        return saliency, pooled, attention
 
 
 def _embedder(shape: tuple[int, ...], settings: EDA3Settings) -> PatchEmbedder | EntityEmbedder:

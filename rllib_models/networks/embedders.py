@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from collectgame.layout import Entity
@@ -15,6 +16,7 @@ class PatchEmbedder(nn.Module):
     """Patches that overhang the grid are filled up with the background cell."""
 
     background: Tensor
+    empty_patch: Tensor
 
     def __init__(
         self, shape: tuple[int, ...], size: int, width: int, background: Sequence[float] | None
@@ -28,9 +30,12 @@ class PatchEmbedder(nn.Module):
             )
         self.size = size
         self.tokens = patch_tokens(shape, size)
-        self.linear = nn.Linear(size * size * channels, width)
+        # The paper's E, laid out so that the sparse path adds one contiguous row for each entry.
+        linear = nn.Linear(size * size * channels, width)
+        self.weight, self.bias = nn.Parameter(linear.weight.T.contiguous()), linear.bias
         cell = torch.tensor(background or [0.0] * channels, dtype=torch.float32)
         self.register_buffer("background", cell, persistent=False)
+        self.register_buffer("empty_patch", cell.repeat(1, size * size), persistent=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         """`[batch, row, column, channel]` to `[batch, token, C]`."""
@@ -41,11 +46,11 @@ class PatchEmbedder(nn.Module):
             padded[:, :height, :width] = observations
             observations = padded
         patches = observations.reshape(batch, rows, size, columns, -1).transpose(2, 3)
-        return self.linear(patches.reshape(batch, rows * columns, -1))
+        return F.linear(patches.reshape(batch, rows * columns, -1), self.weight.T, self.bias)
 
     def embed_background(self) -> Tensor:
         """`[1, C]`: a patch that holds nothing else."""
-        return self.linear(self.background.repeat(1, self.size**2))
+        return torch.addmm(self.bias, self.empty_patch, self.weight)
 
     def unseen(self, observations: Tensor) -> None:
         """A patch is never masked: that a cell is hidden is itself something to attend to."""
