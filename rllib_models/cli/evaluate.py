@@ -1,12 +1,13 @@
-"""`rllib evaluate`: score a trained team on fresh episodes."""
+"""`rllib evaluate`: score trained teams on fresh episodes."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from collectgame.settings import UsageError
 from rllib_models.cli import options
@@ -16,10 +17,14 @@ if TYPE_CHECKING:
     from rllib_models.experiment.scoring import Request
 
 MAX_EPISODES = 1_000_000
+PICKLE = "is pickle, which can run code. Evaluate only runs that you trust."
 
 
 def evaluate(
-    team: options.TeamPath,
+    teams: Annotated[
+        list[Path],
+        Argument(metavar="TEAM...", help="Run, trial or checkpoint folders, or teams' files."),
+    ],
     episodes: Annotated[
         int | None, Option(min=1, metavar="N", help="How many to play [100].")
     ] = None,
@@ -27,6 +32,13 @@ def evaluate(
     epsilon: options.Epsilon = 0.0,
     explore: Annotated[bool, Option("--explore", help="Sample a PPO team's actions.")] = False,
     changes: options.Changes = None,
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUES", help="As noise=0,0.5,1 or epsilon=0,0.05. Repeatable."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep each trial's scores, for `rllib compare`.")
+    ] = None,
     as_json: options.AsJson = False,
     video: Annotated[Path | None, Option(metavar="FILE", help="Also record one episode.")] = None,
     render: Annotated[bool, Option("--render", help="Also show one episode live.")] = False,
@@ -42,13 +54,21 @@ def evaluate(
         str | None, Option(metavar="JSON", help="Changes to env_config, channel or explore.")
     ] = None,
 ) -> None:
-    """Score a trained team on fresh episodes. It starts no Ray."""
+    """Score a trained team on fresh episodes. It starts no Ray.
+
+    A sweep stands for its best team. With several folders, --grid or --out, every trial plays.
+    """
+    every_trial = len(teams) > 1 or grid or out
+    if every_trial and (video or render or steps or algo or env):
+        raise UsageError(
+            "--video, --render, --steps, --algo and --env are for one team. Leave them out, or "
+            "name one team without --grid and --out."
+        )
     with quiet():
         from rllib_models.experiment import scoring
         from rllib_models.experiment.cluster import guard_environment
 
         guard_environment()
-        path = team.expanduser()
         overrides = options.overrides([*_as_changes(config), *(changes or [])])
         request = scoring.Request(
             episodes=episodes or (min(steps, MAX_EPISODES) if steps else 100),
@@ -59,22 +79,77 @@ def evaluate(
             imports=options.imported(imports),
             steps=steps,
         )
-        _check_names(path, algo, env)
-        if checkpoint := scoring.stock_checkpoint(path):
-            if video or render:
-                raise UsageError(
-                    "--video and --render need a saved team. To watch a stock checkpoint, add "
-                    "--set env_config.render_mode=human."
-                )
-            say(f"{checkpoint} is pickle, which can run code. Evaluate only runs that you trust.")
-        if video or render:
-            _watch(path, request, video, render)
-        with _counter(None if steps else request.episodes) as on_progress:
-            summary = scoring.score(path, request, on_progress).summary()
+        if every_trial:
+            summary = _score_trials(teams, request, grid or [], out)
+        else:
+            _check_names(teams[0].expanduser(), algo, env)
+            summary = _score_team(teams[0].expanduser(), request, video, render)
     if as_json:
         show_json(summary)
+    elif every_trial:
+        _show_rows(summary)
     else:
         _show_summary(summary)
+
+
+def _score_team(path: Path, request: "Request", video: Path | None, render: bool) -> dict[str, Any]:
+    from rllib_models.experiment import scoring
+
+    if checkpoint := scoring.stock_checkpoint(path):
+        if video or render:
+            raise UsageError(
+                "--video and --render need a saved team. To watch a stock checkpoint, add "
+                "--set env_config.render_mode=human."
+            )
+        say(f"{checkpoint} {PICKLE}")
+    if video or render:
+        _watch(path, request, video, render)
+    with _counter(None if request.steps else request.episodes) as on_progress:
+        return scoring.score(path, request, on_progress).summary()
+
+
+def _score_trials(
+    places: list[Path], request: "Request", axes: list[str], out: Path | None
+) -> dict[str, Any]:
+    from rllib_models.experiment import scoring_grid
+    from rllib_models.report import runs_file
+
+    jobs, notes = scoring_grid.plan(places, request, scoring_grid.parse_grid(axes))
+    for note in (*notes, *(f"{job.path} {PICKLE}" for job in jobs if job.path.is_dir())):
+        say(note)
+    folder = out and runs_file.prepare_folder(out)
+    rows, files, done = [], [], itertools.count(1)
+    with _counter(sum(len(job.requests) for job in jobs)) as on_progress:
+        for job in jobs:
+            trial = job.play(lambda: on_progress(next(done)))
+            if folder:
+                files.append(str(runs_file.write_file(trial, folder)))
+            rows += [
+                {"trial": trial.title, "training_seed": trial.seed, "steps": trial.steps}
+                | score.model_dump(include={"epsilon", "overrides"})
+                | {f"{name}_mean": value for name, value in score.figures.items()}
+                for score in trial.scores
+            ]
+    if out:
+        say(f"The scores are in {out}. `rllib compare` turns them into tables and figures.")
+    terms = {"episodes": request.episodes, "seed": request.seed, "explore": request.explore}
+    return terms | {"rows": rows, "files": files}
+
+
+def _show_rows(summary: dict[str, Any]) -> None:
+    from rllib_models.experiment.space import describe
+
+    rows = [
+        [
+            r["trial"],
+            describe(r["overrides"]),
+            f"{r['epsilon']:g}",
+            figure(r["episode_return_mean"]),
+        ]
+        for r in summary["rows"]
+    ]
+    show(f"{summary['episodes']} episodes each, seed {summary['seed']}")
+    show_table(["trial", "played with", "epsilon", "mean return"], rows, left=2)
 
 
 def _show_summary(summary: dict[str, Any]) -> None:
@@ -114,8 +189,8 @@ def _watch(path: Path, request: "Request", video: Path | None, render: bool) -> 
     if video:
         from rllib_models.report.video import record
 
-        terms = {"seed": request.seed, "epsilon": request.epsilon, "overrides": request.overrides}
-        record(team, video.expanduser(), **terms)
+        terms = (request.seed, request.epsilon, request.explore, request.overrides)
+        record(team, video.expanduser(), *terms)
         say(f"The video is in {video}.")
     if render:
         from rllib_models.experiment.scoring import play_live

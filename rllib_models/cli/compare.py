@@ -1,0 +1,45 @@
+"""`rllib compare`: tables and learning curves from several runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rllib_models.cli import options
+from rllib_models.cli.printing import quiet, say, show, show_json, show_table
+
+
+def compare(
+    runs: Annotated[
+        list[Path],
+        Argument(metavar="RUNS...", help="Folders from `rllib train` or `rllib evaluate --out`."),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the tables and figures go.")] = Path(
+        "comparison"
+    ),
+    baseline: Annotated[
+        str | None, Option(metavar="NAME", help="The group to take differences from.")
+    ] = None,
+    curves: Annotated[
+        list[str] | None,
+        Option("--curve", metavar="KEY", help="Also draw this result, as gate. Repeatable."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Compare runs, with intervals over seeds. It starts no Ray."""
+    with quiet():
+        from rllib_models.report import comparison_tables as tables
+        from rllib_models.report.comparison import compare as compare_runs
+        from rllib_models.report.comparison_files import write_comparison
+
+        comparison = compare_runs(runs, baseline)
+        files = write_comparison(comparison, out, curves or [])
+    if as_json:
+        show_json(comparison.summary() | {"files": list(map(str, files))})
+    else:
+        table = tables.columns(comparison, other_figures=False)
+        lines = list(zip(*(column.cells for column in table), strict=True))
+        words = [column.numeric for column in table].index(True)
+        show_table([column.heading for column in table], lines, left=words)
+        show("\n".join(["", tables.caption(comparison), *comparison.notes]))
+    say(f"The full tables and the figures are in {out}.")

@@ -1,0 +1,148 @@
+"""Scoring every trial of some runs at every point of a grid, all on the same episodes."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from collectgame.settings import UsageError, suggest
+from collectgame.yaml_file import parse_yaml
+from rllib_models.evaluation import Evaluation, Terms
+from rllib_models.experiment.definition import STEPS, flatten, located
+from rllib_models.experiment.records import TrialRecord
+from rllib_models.experiment.renames import put
+from rllib_models.experiment.scoring import STOCK_MARK, Request, score
+from rllib_models.experiment.storage import Folder
+from rllib_models.networks.tarmac import ChannelSettings
+from rllib_models.report.runs import Where, find, portable, read_trial, team_file
+from rllib_models.report.runs_file import SUFFIX, Score, Trial, canonical
+from rllib_models.team import Overrides, load
+
+MAX_POINTS = 1_000
+AXES = ("epsilon", *(f"channel.{name}" for name in ChannelSettings.model_fields))
+
+Grid = Mapping[str, Sequence[Any]]
+"""The values of "epsilon", or of a setting under "channel." or "env_config."."""
+
+
+class Job(NamedTuple):
+    trial: Trial
+    path: Path
+    """Its team, or its stock checkpoint."""
+    requests: list[Request]
+
+    def play(self, on_score: Callable[[], None] = lambda: None) -> Trial:
+        """The trial with a fresh score for each request."""
+        scores = []
+        for request in self.requests:
+            with located(self.trial.title):
+                scores.append(_score(score(self.path, request), request))
+            on_score()
+        return self.trial.with_scores(scores)
+
+
+def parse_grid(axes: Iterable[str]) -> Grid:
+    """What `--grid noise=0,0.5,1` asks for. The channel's settings need no "channel."."""
+    grid = {}
+    for text in axes:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        name = name.removeprefix("config.")
+        name = f"channel.{name}" if f"channel.{name}" in AXES else name
+        values = parse_yaml(listed if listed.startswith("[") else f"[{listed}]", f"--grid {name}")
+        if not values:
+            raise UsageError(f"--grid {text!r} is not allowed. Write KEY=VALUES, as noise=0,0.5,1.")
+        if name not in AXES and not name.startswith("env_config."):
+            hint = suggest(
+                name, [*(axis.removeprefix("channel.") for axis in AXES), "env_config.*"]
+            )
+            raise UsageError(f"--grid: there is no setting {name!r}. {hint}")
+        if name in grid:
+            raise UsageError(f"--grid gives {name} twice. List all its values at once.")
+        grid[name] = values
+    return grid
+
+
+def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Job], list[str]]:
+    """A job for each trial, and notes on what is left out. Mistakes show before anything plays."""
+    requests = _requests(request, grid)
+    jobs, notes, talking = {}, [], False
+    for path in find(places):
+        if path.name.endswith(SUFFIX):
+            continue
+        if (saved := _newest_checkpoint(path)) is None:
+            notes.append(f"Left out {path}: it has no checkpoint.")
+            continue
+        trial, checkpoint = saved
+        team = load(checkpoint, request.imports) if checkpoint.is_file() else None
+        own = requests
+        if team and (team.blueprint.tarmac or team.blueprint.relay):
+            talking = True
+        elif "channel" in requests[0].overrides:
+            notes.append(f"{trial.title} has no channel, so it plays without those settings.")
+            own = _distinct(map(_without_channel, requests))
+        if team:
+            with located(trial.title):
+                for each in own:
+                    team.under(each.overrides).make_games(1).close()
+        jobs[trial.id, trial.steps] = Job(trial, checkpoint, own)
+    if not jobs:
+        raise UsageError("No trial here has saved a team. Give the folder of a trained run.")
+    if "channel" in requests[0].overrides and not talking:
+        raise UsageError("None of these teams has a channel, so they take no channel settings.")
+    return list(jobs.values()), notes
+
+
+def _requests(request: Request, grid: Grid) -> list[Request]:
+    if (size := math.prod(map(len, grid.values()))) > MAX_POINTS:
+        raise UsageError(f"--grid makes {size:,} points. The limit is {MAX_POINTS:,}.")
+    fixed = flatten(request.overrides, ".")
+    for name in grid:
+        if name in fixed or (name == "epsilon" and request.epsilon):
+            raise UsageError(f"{name} has one value and also a --grid. Keep one of them.")
+    requests = []
+    for values in itertools.product(*grid.values()):
+        point = fixed | dict(zip(grid, values, strict=True))
+        given = {"episodes": request.episodes, "seed": request.seed, "explore": request.explore}
+        terms = Terms.parse(given | {"epsilon": point.pop("epsilon", request.epsilon)})
+        overrides: dict[str, Any] = {}
+        for name, value in point.items():
+            put(overrides, name, value)
+        if channel := Overrides.parse(overrides).channel:
+            checked = ChannelSettings.parse(channel, "channel")
+            overrides["channel"] = checked.model_dump(exclude_unset=True)
+        requests.append(dataclasses.replace(request, epsilon=terms.epsilon, overrides=overrides))
+    return _distinct(requests)
+
+
+def _newest_checkpoint(path: Path) -> tuple[Trial, Path] | None:
+    """What can be played, and the trial as far as it had come by then."""
+    if team := team_file(path):
+        return read_trial(team), team
+    record = TrialRecord.read(Folder.at(str(path))) if any(path.glob(f"*/{STOCK_MARK}")) else None
+    if not record or not record.checkpoints():
+        return None
+    folder, result = record.checkpoints()[-1]
+    return read_trial(path, until=int(result[STEPS])), path / folder.name
+
+
+def _without_channel(request: Request) -> Request:
+    kept = {name: value for name, value in request.overrides.items() if name != "channel"}
+    return dataclasses.replace(request, overrides=kept)
+
+
+def _distinct(requests: Iterable[Request]) -> list[Request]:
+    return list({canonical([r.epsilon, r.overrides]): r for r in requests}.values())
+
+
+def _score(evaluation: Evaluation, request: Request) -> Score:
+    means = {name: float(values.mean()) for name, values in evaluation.figures.items()}
+    return Score.parse(
+        evaluation.terms.model_dump()
+        | {
+            "source": "evaluation",
+            "overrides": flatten(portable(dict(request.overrides)), "."),
+            "figures": {name: float(f"{v:.8g}") for name, v in means.items() if math.isfinite(v)},
+        }
+    )

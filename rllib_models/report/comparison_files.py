@@ -1,0 +1,40 @@
+"""Writing a comparison's tables and figures into a folder."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from rllib_models.experiment.definition import RETURN
+from rllib_models.report import comparison_figures as figures
+from rllib_models.report import comparison_tables as tables
+from rllib_models.report.comparison import Comparison
+from rllib_models.report.runs import Where
+from rllib_models.report.runs_file import prepare_folder
+
+
+def write_comparison(
+    comparison: Comparison, folder: Where, curves: Iterable[str] = ()
+) -> list[Path]:
+    """`curves` are result keys to draw beside the return. Gives the files written."""
+    keys = [figures.curve_key(comparison, name) for name in curves]
+    if any(RETURN in trial.curves for group in comparison.groups for trial in group.trials):
+        keys.insert(0, RETURN)
+    plates = {}
+    for key in dict.fromkeys(keys):
+        name = re.sub(r"\W+", "_", tables.heading(key).lower())
+        name = re.sub(r"\W+", "_", key) if f"curve_{name}" in plates else name
+        plates[f"curve_{name}"] = figures.learning_curves(comparison, key)
+    for setting in figures.channel_settings(comparison):
+        plates[setting.replace(".", "_")] = figures.channel_curves(comparison, setting)
+    texts = {
+        "table.md": tables.markdown(comparison),
+        "table.tex": tables.latex(comparison),
+        "table.csv": tables.table_csv(comparison),
+        "seeds.csv": tables.seeds_csv(comparison),
+    }
+
+    path = prepare_folder(Path(folder))
+    for name, text in texts.items():
+        (path / name).write_text(text, encoding="utf-8", newline="")
+    drawn = [file for name, plate in plates.items() for file in plate.save(path / name)]
+    return [*(path / name for name in texts), *drawn]

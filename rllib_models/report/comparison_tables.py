@@ -1,0 +1,218 @@
+"""A comparison as Markdown, LaTeX and CSV. In each of them, names stay text."""
+
+import csv
+import html
+import io
+import math
+import re
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from rllib_models.explain.intervals import Interval
+from rllib_models.report.comparison import RETURN, Comparison, Row
+from rllib_models.report.comparison_groups import UNSET, in_words, printable
+from rllib_models.report.runs_file import canonical
+
+LATEX = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    # After a row's \\, a bare [ or * would be read as its option.
+    | {c: f"{{{c}}}" for c in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "-": "-{}",
+        "…": r"\ldots{}",
+        "ε": r"$\varepsilon$",
+    }
+)
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    numeric: bool = False
+    """Numbers are set to the right, and need no escaping."""
+
+
+def columns(comparison: Comparison, other_figures: bool = True) -> list[Column]:
+    """The table for people to read. A column that would say nothing is left out."""
+    rows = comparison.rows
+    baselines = {row.baseline for row in rows} - {None}
+    returns = [row.means[RETURN] for row in rows]
+    spec = _precision(returns)
+    differences = _cells([row.difference for row in rows], f"+{spec}")
+    table = [
+        Column("Group", [row.group.label for row in rows]),
+        Column("Played with", [row.condition for row in rows]),
+        Column("Scored on", [row.source for row in rows] if len(_sources(rows)) > 1 else []),
+        Column("Seeds", [str(len(row.trials)) for row in rows], True),
+        Column("Parameters", [_span(t.parameters for t in row.trials) for row in rows], True),
+        Column("Steps", [_span(t.steps for t in row.trials) for row in rows], True),
+        Column("ε", [row.exploration for row in rows], True),
+        Column("Return", _cells(returns, spec), True),
+        Column("Return IQM", _cells([row.iqm for row in rows], spec), True),
+        Column(
+            "Difference",
+            ["baseline" if r in baselines else d for r, d in zip(rows, differences, strict=True)],
+            True,
+        ),
+    ]
+    if len({row.group for row in baselines if row}) > 1 or not all(map(_like_for_like, rows)):
+        table.append(Column("From", [row.baseline.label if row.baseline else "" for row in rows]))
+    for name in dict.fromkeys(name for row in rows for name in row.means if other_figures):
+        means = [row.means.get(name) for row in rows]
+        fixed_length = name == "episode_len" and len(set(means)) == 1
+        if name != RETURN and not fixed_length:
+            table.append(Column(heading(name), _cells(means, _precision(means)), True))
+    return [column for column in table if any(column.cells)]
+
+
+def heading(key: str) -> str:
+    """A figure or a result key in words: "Wall collisions" for "wall_collisions"."""
+    name = key.removeprefix("env_runners/").removeprefix("learners/").removesuffix("_mean")
+    name = {RETURN: "return", "episode_len": "episode length"}.get(name, name)
+    return printable(name if "/" in name else name.replace("_", " ").capitalize())
+
+
+def caption(comparison: Comparison) -> str:
+    sources = _sources(comparison.rows)
+    text = f"Scores are from {' or '.join(sources)}"
+    if any(row.terms["source"] == "training" for row in comparison.rows):
+        text += " (the last training episodes, exploration included)"
+    return f"{text}. Means and interquartile means (IQM) are over seeds, with 95% intervals."
+
+
+def markdown(comparison: Comparison) -> str:
+    table = columns(comparison)
+    lines = [f"| {' | '.join(cells)} |" for cells in _lines(table, _markdown_text)]
+    lines.insert(1, f"|{'|'.join('--:' if column.numeric else '---' for column in table)}|")
+    parts = ["\n".join(lines), caption(comparison)]
+    parts.append("\n".join(f"- {_markdown_text(note)}" for note in comparison.notes))
+    settings = [
+        (group.label, in_words({k: v for k, v in group.differences.items() if v != UNSET}))
+        for group in comparison.groups
+    ]
+    if any(words not in label for label, words in settings):
+        listed = [f"| {' | '.join(map(_markdown_text, pair))} |" for pair in settings]
+        parts.append("\n".join(["| Group | Settings that differ |", "|---|---|", *listed]))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def latex(comparison: Comparison) -> str:
+    """A `table` that needs the packages booktabs and adjustbox."""
+    table = [
+        column._replace(cells=[cell.replace("-", "$-$") for cell in column.cells])
+        if column.numeric
+        else column
+        for column in columns(comparison)
+    ]
+    head, *body = (" & ".join(cells) + r" \\" for cells in _lines(table, _latex_text))
+    lines = [
+        r"% \usepackage{booktabs,adjustbox}",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{_latex_text(' '.join([caption(comparison), *comparison.notes]))}}}",
+        r"\begin{adjustbox}{max width=\linewidth}",
+        rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in table)}}}",
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{adjustbox}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def table_csv(comparison: Comparison) -> str:
+    """The rows at full precision, with a column for each bound and each setting that differs."""
+    records = []
+    for row in comparison.rows:
+        record = _identity(row) | {"seeds": len(row.trials)}
+        for name in ("parameters", "steps", "seconds"):
+            record[name] = _mean(getattr(trial, name) for trial in row.trials)
+        record["epsilon"] = _mean(score.epsilon for score in row.scores)
+        record["baseline"] = row.baseline and row.baseline.label
+        estimates = {f"{name}_mean": mean for name, mean in row.means.items()}
+        of_return = {f"{RETURN}_iqm": row.iqm, f"{RETURN}_difference": row.difference}
+        for name, estimate in (estimates | of_return).items():
+            record |= zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False)
+        records.append(record | {f"config.{k}": v for k, v in row.group.differences.items()})
+    return _csv(records)
+
+
+def seeds_csv(comparison: Comparison) -> str:
+    """Every seed's own figures."""
+    rows = comparison.rows
+    return _csv([_identity(row) | trial for row in rows for trial in row.summary()["trials"]])
+
+
+def _identity(row: Row) -> dict[str, Any]:
+    score = row.scores[0]
+    terms = score.model_dump(include={"source", "episodes", "explore"})
+    return {"group": row.group.label, **terms, "evaluation_seed": score.seed, **score.overrides}
+
+
+def _csv(records: list[dict[str, Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, list | dict):
+            return canonical(value)
+        # A spreadsheet would run it as a formula.
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value
+
+    names = list(dict.fromkeys(name for record in records for name in record))
+    lines = [names, *([record.get(name) for name in names] for record in records)]
+    text = io.StringIO()
+    csv.writer(text).writerows(map(cell, line) for line in lines)
+    return text.getvalue()
+
+
+def _lines(table: Sequence[Column], escape: Callable[[str], str]) -> list[tuple[str, ...]]:
+    escaped = [
+        [escape(c.heading), *(c.cells if c.numeric else map(escape, c.cells))] for c in table
+    ]
+    return list(zip(*escaped, strict=True))
+
+
+def _markdown_text(text: str) -> str:
+    # An underscore within a word is no markup, and settings are full of them.
+    marks = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-]"
+    return re.sub(marks, r"\\\g<0>", html.escape(text, quote=False))
+
+
+def _latex_text(text: str) -> str:
+    return text.translate(LATEX)
+
+
+def _sources(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(row.source for row in rows))
+
+
+def _like_for_like(row: Row) -> bool:
+    return row.baseline is None or row.baseline.condition == row.condition
+
+
+def _precision(means: Iterable[Interval | None]) -> str:
+    """Four significant digits for the largest of a column, and as many places for the rest."""
+    largest = max(abs(mean.estimate) for mean in means if mean) or 100
+    return f"z.{min(max(3 - math.floor(math.log10(largest)), 1), 8)}f"
+
+
+def _cells(estimates: Iterable[Interval | None], spec: str) -> list[str]:
+    return [
+        "" if e is None else format(e.estimate if e.low is None else e, spec) for e in estimates
+    ]
+
+
+def _span(counts: Iterable[int | None]) -> str:
+    known = sorted(count for count in counts if count is not None)
+    return " to ".join(dict.fromkeys(f"{count:,}" for count in known[:1] + known[-1:]))
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.mean(known) if known else None

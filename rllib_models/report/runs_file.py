@@ -1,0 +1,171 @@
+"""All that a comparison needs to know of one trial, and the small JSON file that holds it."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+from collectgame.settings import Settings, UsageError
+from rllib_models.experiment.definition import located
+
+FORMAT = 1
+SUFFIX = ".scores.json"
+CURVE_POINTS = 40
+KEPT_CURVES = re.compile(r"(evaluation/)?env_runners/[^/]+_mean|learners/[^/]+|time_total_s")
+
+
+class Score(Settings):
+    """The mean figures of some episodes, and the terms on which they were played."""
+
+    source: Literal["evaluation", "training"]
+    """Fresh episodes, or the last ones of training."""
+    episodes: int | None = None
+    seed: int | None = None
+    epsilon: float | None = None
+    """None if it is not known."""
+    explore: bool = False
+    """Whether actions were sampled from the policy."""
+    overrides: dict[str, Any] = Field(default_factory=dict)
+    """What was changed since training, by dotted name, such as "channel.noise"."""
+    figures: dict[str, float]
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """Scores are pooled only if these are equal. In training, ε follows from the steps."""
+        if self.source == "training":
+            return {"source": self.source}
+        return self.model_dump(exclude={"figures", "overrides"}) | self.overrides
+
+    @model_validator(mode="after")
+    def _check_return(self) -> Self:
+        if "episode_return" not in self.figures:
+            raise ValueError("the figures must include episode_return.")
+        return self
+
+
+class Trial(Settings):
+    """One trial after a number of steps."""
+
+    format: int = FORMAT
+    id: str
+    """The same for every copy of the trial, however far it has trained."""
+    experiment: str
+    run: str
+    name: str
+    settings: dict[str, Any]
+    """By dotted name, without the seed."""
+    seed: int | None
+    game_version: int | None = None
+    status: str | None = None
+    steps: NonNegativeInt
+    parameters: int | None = None
+    """Of the whole team, counting shared weights once."""
+    seconds: float | None = None
+    scores: list[Score] = Field(default_factory=list)
+    curve_steps: list[int] = Field(default_factory=list)
+    curves: dict[str, list[float | None]] = Field(default_factory=dict)
+    """For each result key, its value at each of `curve_steps`."""
+
+    @model_validator(mode="after")
+    def _check_curves(self) -> Self:
+        for key, values in self.curves.items():
+            if len(values) != len(self.curve_steps):
+                raise ValueError(f"the curve {key!r} must have a value for each of curve_steps.")
+        return self
+
+    @property
+    def title(self) -> str:
+        return "/".join(filter(None, (self.experiment, self.run, self.name)))
+
+    def curve(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """The steps at which `key` was reported, and its values there."""
+        values = np.array(self.curves.get(key, [None] * len(self.curve_steps)), float)
+        reported = np.isfinite(values)
+        return np.array(self.curve_steps)[reported], values[reported]
+
+    def with_scores(self, scores: list[Score]) -> Self:
+        """These scores too, in place of any on the same terms. Fresh ones displace training's."""
+        merged = list({canonical(s.terms): s for s in (*self.scores, *scores)}.values())
+        fresh = [score for score in merged if score.source == "evaluation"]
+        return self.model_copy(update={"scores": fresh or merged})
+
+    def thinned(self) -> Self:
+        """Only the main curves, with their ends as they are and means of neighbours between."""
+        points = np.arange(len(self.curve_steps))
+        bins = list(points[:, None])
+        if len(points) > CURVE_POINTS:
+            bins = [points[:1], *np.array_split(points[1:-1], CURVE_POINTS - 2), points[-1:]]
+
+        def mean(values: list[float | None], among: np.ndarray) -> float | None:
+            known = [value for i in among if (value := values[i]) is not None]
+            return float(f"{np.mean(known):.5g}") if known else None
+
+        curves = {
+            key: [mean(values, among) for among in bins]
+            for key, values in self.curves.items()
+            if KEPT_CURVES.fullmatch(key)
+        }
+        steps = [round(np.take(self.curve_steps, among).mean()) for among in bins]
+        return self.model_copy(update={"curve_steps": steps, "curves": curves})
+
+
+def read_file(path: Path) -> Trial:
+    with located(path):
+        try:
+            values = json.loads(path.read_text(encoding="utf-8-sig"))
+            newer = values["format"] > FORMAT
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"this is damaged, or was not written by `rllib evaluate --out` ({error})."
+            ) from None
+        if newer:
+            raise UsageError(
+                f"this is in format {values['format']}, and this collectgame reads formats up to "
+                f"{FORMAT}. Upgrade collectgame."
+            )
+        return Trial.parse(values)
+
+
+def prepare_folder(folder: Path) -> Path:
+    """Make sure that files can be written in `folder`, before the work that they are to hold."""
+    path = folder.expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise UsageError(f"--out: {folder} cannot be written: {error}") from None
+    return path
+
+
+def write_file(trial: Trial, folder: Path) -> Path:
+    """Keep `trial` in its own file in `folder`, beside the scores that the file already has."""
+    from rllib_models import saved  # It brings torch, which reading these files does without.
+
+    words = re.sub(r"[^\w=.+-]+", "_", f"{trial.experiment}_{trial.name}", flags=re.ASCII)
+    path = folder / f"{words[:100].strip('_.-')}_{trial.steps}_{trial.id}{SUFFIX}"
+    if path.exists():
+        trial = read_file(path).with_scores(trial.scores)
+    values = trial.thinned().model_dump(mode="json")
+    # A line for each field keeps the file small and its changes readable.
+    lines = (f'"{k}": {json.dumps(v, separators=(",", ":"))}' for k, v in values.items())
+    saved.write(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    return path
+
+
+def canonical(value: Any) -> str:
+    """Equal text for equal values, whatever the order of keys, and for 1 as for 1.0."""
+    return json.dumps(json.loads(json.dumps(value), parse_float=_plain_number), sort_keys=True)
+
+
+def digest(value: Any, length: int = 10) -> str:
+    return hashlib.sha256(canonical(value).encode()).hexdigest()[:length]
+
+
+def _plain_number(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
