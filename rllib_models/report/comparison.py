@@ -115,7 +115,7 @@ def compare(places: Iterable[Where], baseline: str | None = None) -> Comparison:
 
 
 def compare_trials(trials: Sequence[Trial], baseline: str | None = None) -> Comparison:
-    """`baseline` is a group's label, an experiment's name, or some words of the rows' labels."""
+    """`baseline` is a group's label, an experiment's name, or settings such as "message=none"."""
     groups, notes = group_trials(trial for trial in trials if trial.scores)
     if not groups:
         raise UsageError(
@@ -137,11 +137,15 @@ def compare_trials(trials: Sequence[Trial], baseline: str | None = None) -> Comp
 def _name_conditions(rows: list[Row]) -> None:
     fresh = [row for row in rows if row.terms["source"] == "evaluation"]
     varied = differing([row.terms for row in fresh])
+    # The noise or seed of an evaluation must not be taken for that of training.
+    taken = {name.rpartition(".")[2] for name in ("seed", *rows[0].group.differences)}
     for row in fresh:
-        shown = {name: row.terms[name] for name in varied if name in row.terms}
-        if "seed" in shown:  # Not to be taken for a training seed.
-            shown["evaluation_seed"] = shown.pop("seed")
-        row.condition = in_words(shown | row.scores[0].overrides)
+        shown = {}
+        for name, value in row.terms.items():
+            if name in varied or name in row.scores[0].overrides:
+                short = name.rpartition(".")[2]
+                shown[f"evaluation_{short}" if short in taken else name] = value
+        row.condition = in_words(shown)
 
 
 def _set_baselines(rows: list[Row], name: str) -> None:
@@ -150,7 +154,7 @@ def _set_baselines(rows: list[Row], name: str) -> None:
     picked = (
         [row for row in rows if name in (row.label, row.group.label)]
         or [row for row in rows if name in row.group.experiments]
-        or [row for row in rows if words and words <= set(row.label.split())]
+        or [row for row in rows if words and words <= _words(row)]
     )
     if not picked:
         hint = suggest(name, [row.group.label for row in rows])
@@ -166,6 +170,10 @@ def _set_baselines(rows: list[Row], name: str) -> None:
     for row in rows:
         if row not in picked:
             row.baseline = min(picked, key=lambda other: distance(row, other))
+
+
+def _words(row: Row) -> set[str]:
+    return {*row.label.split(), *in_words(row.group.differences).split()}
 
 
 def _cautions(rows: list[Row]) -> Iterator[str]:

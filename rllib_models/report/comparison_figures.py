@@ -83,7 +83,7 @@ def channel_curves(comparison: Comparison, setting: str) -> Plate:
     """
     rows = [row for row in comparison.rows if row.terms.get(setting) is not None]
     talking = {row.group for row in rows}
-    held = {}
+    held: dict[str, Any] = {}
     for other in (name for name in CHANNEL if name != setting):
         if values := [row.terms[other] for row in rows if other in row.terms]:
             mildest = min((row.terms.get(other) for row in rows), key=_harshness(other))

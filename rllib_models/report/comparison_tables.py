@@ -139,7 +139,8 @@ def table_csv(comparison: Comparison) -> str:
         estimates = {f"{name}_mean": mean for name, mean in row.means.items()}
         of_return = {f"{RETURN}_iqm": row.iqm, f"{RETURN}_difference": row.difference}
         for name, estimate in (estimates | of_return).items():
-            record |= zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False)
+            names = (name, f"{name}_low", f"{name}_high")
+            record |= zip(names, estimate or [None] * 3, strict=True)
         records.append(record | {f"config.{k}": v for k, v in row.group.differences.items()})
     return _csv(records)
 
@@ -165,7 +166,7 @@ def _csv(records: list[dict[str, Any]]) -> str:
         return f"'{value}" if formula else value
 
     names = list(dict.fromkeys(name for record in records for name in record))
-    lines = [names, *([record.get(name) for name in names] for record in records)]
+    lines: list[list[Any]] = [names, *([record.get(name) for name in names] for record in records)]
     text = io.StringIO()
     csv.writer(text).writerows(map(cell, line) for line in lines)
     return text.getvalue()

@@ -82,6 +82,12 @@ def test_each_row_is_set_against_the_baseline_most_like_it(make_trial, results):
         compare([results], baseline="view=a custom_model=cn")
 
 
+def test_a_setting_picks_the_baseline_among_named_experiments(make_trial, results):
+    make_trial(1, name="plain", lr=1), make_trial(5, name="fancy", lr=2)
+    fancy, plain = compare([results], baseline="lr=1").rows
+    assert (fancy.label, fancy.baseline, fancy.difference.estimate) == ("fancy", plain, 4)
+
+
 def test_a_resume_and_a_torn_line_leave_each_step_once(make_trial):
     folder = make_trial(8)
     lines = (folder / "result.json").read_text().splitlines()

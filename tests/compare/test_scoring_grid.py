@@ -105,3 +105,13 @@ def test_a_bad_grid_is_refused_before_any_play(talkers, rllib, tmp_path, argumen
     code, _, message = rllib("evaluate", talkers[0].path, *arguments, "--out", "scores")
     assert code == 2 and cause in message
     assert not (tmp_path / "scores").exists()
+
+
+def test_the_noise_of_training_and_of_evaluation_are_told_apart(
+    make_trial, talkers, results, rllib
+):
+    for noise in (0, 1):
+        make_trial(team=talkers[0], model={"custom_model_config": {"noise": noise}})
+    rllib("evaluate", results, "--set", "channel.noise=1", *FEW, "--out", "scores")
+    labels = [row.label for row in compare(["scores"]).rows]
+    assert labels == ["noise=0 evaluation_noise=1", "noise=1 evaluation_noise=1"]

@@ -58,6 +58,11 @@ def test_a_mean_curve_ends_with_its_shortest_seed(make_trial, results):
     assert np.all((low < mean) & (mean < high))
 
 
+def test_seeds_with_no_steps_in_common_are_drawn_without_a_mean(make_trial, results):
+    make_trial(4, 0), make_trial(6, 1, steps=100)
+    assert learning_curves(compare([results])).numbers["line_0"].shape == (4, 0)
+
+
 def test_the_command_writes_every_file_and_one_json_object(make_trial, results, rllib, tmp_path):
     for seed in range(3):
         make_trial(-seed, seed, lr=1), make_trial(10 + seed, seed, lr=2)
