@@ -1,7 +1,7 @@
 """A trained team on disk: one safetensors file, with its JSON description in the header.
 
-Reading it runs no code. The tensors are named "weights/<agent>/<parameter>" and
-"observation_counts/<agent>".
+Reading it runs no code. The tensors are named "weights/<agent>/<parameter>",
+"observation_counts/<agent>", and "sha256", which covers the others and the description.
 """
 
 import hashlib
@@ -42,8 +42,11 @@ class Description(Settings):
     game: Game
     model: Blueprint
     algorithm: str
+    settings: dict[str, Any] = {}
+    """A team algorithm's, with every default written out."""
     seed: int | None
-    steps_trained: int
+    steps_trained: int | None
+    """None only from a stock algorithm in a user's own script."""
 
 
 def encode(description: Description, weights: ByAgent, counts: Mapping[str, NDArray]) -> bytes:
@@ -53,7 +56,8 @@ def encode(description: Description, weights: ByAgent, counts: Mapping[str, NDAr
         tensors |= {f"weights/{agent}/{name}": array for name, array in state.items()}
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     text = description.model_dump_json()
-    return save(tensors, {"description": text, "sha256": _digest(text, tensors)})
+    tensors["sha256"] = np.frombuffer(_digest(text, tensors), np.uint8)
+    return save(tensors, {"description": text})
 
 
 def write(path: Path, content: bytes) -> None:
@@ -86,7 +90,7 @@ def read(path: Path) -> tuple[Description, ByAgent, dict[str, NDArray]]:
             f"{path} is a team in format {values['format']}, and this collectgame reads formats "
             f"up to {FORMAT}. Upgrade collectgame."
         )
-    if header.get("sha256") != _digest(text, tensors):
+    if bytes(tensors.pop("sha256", b"")) != _digest(text, tensors):
         raise UsageError(damaged)
 
     weights: dict[str, dict[str, NDArray]] = {}
@@ -122,8 +126,8 @@ def find_team(where: str | os.PathLike[str]) -> Path:
     raise UsageError("\n  ".join([f"{path} holds several trials. Name one:", *map(str, trials)]))
 
 
-def _digest(description: str, tensors: Mapping[str, NDArray]) -> str:
+def _digest(description: str, tensors: Mapping[str, NDArray]) -> bytes:
     digest = hashlib.sha256(description.encode())
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].tobytes())
-    return digest.hexdigest()
+    return digest.digest()

@@ -82,9 +82,8 @@ class Team:
     def history(self) -> list["Team"]:
         """The teams kept along the way, from the untrained one to this one."""
         files = sorted((self.path.parent / saved.HISTORY).glob("*.safetensors"))
-        teams = [Team(file, self.imports) for file in files]
-        steps = self.description.steps_trained
-        return [*(team for team in teams if team.description.steps_trained < steps), self]
+        teams = (Team(file, self.imports) for file in files)
+        return [*(team for team in teams if team.description != self.description), self]
 
     def under(self, overrides: Mapping[str, Any] | None) -> "Team":
         """The same weights with some of "env_config" and "channel" changed."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from gymnasium.spaces import Box
+from pydantic import model_validator
 
 from collectgame.batched import BatchedGame
 from collectgame.registry import import_object
@@ -23,12 +24,26 @@ ENCODER_SETTINGS: dict[str, type[Settings]] = {
 }
 CORES = ("tarmac", "relay")
 WHERE = "model.custom_model_config"
+REPLACEMENTS = {
+    "fcnet_hiddens": "custom_model: mlp with custom_model_config: {hiddens: [...]}",
+    "conv_filters": "custom_model: cnn with custom_model_config: {channels: [...]}",
+    "use_lstm": "custom_model: tarmac with custom_model_config: {message: none}, under TeamPPO",
+    "max_seq_len": "rollout_fragment_length, under TeamPPO",
+}
 
 
 class ModelSettings(Settings):
     custom_model: str | None = None
     """If omitted, eda3 for grids and mlp for anything else."""
     custom_model_config: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_default_model_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if replacement := REPLACEMENTS.get(key):
+                raise ValueError(f"{key} is for RLlib's default models. Use {replacement}.")
+        return values
 
 
 class TalkingSettings(TarMACSettings):

@@ -66,7 +66,7 @@ class IQNHead(nn.Module):
 class Critic(Stream):
     """A value function that learns in units of the returns' own spread.
 
-    This is PopArt (van Hasselt et al., 2016). It lets one set of defaults serve any scale of reward.
+    This is PopArt (van Hasselt et al., 2016). One set of defaults then serves any scale of reward.
     """
 
     mean: Tensor

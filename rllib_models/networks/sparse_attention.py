@@ -20,7 +20,7 @@ from rllib_models.networks.changes import Changes
 
 # Reordering sums lets the loops vectorise. The flags that assume finite numbers stay off, so a
 # diverged network still shows its NaNs.
-kernel = njit(cache=True, fastmath={"reassoc", "contract", "arcp"}, error_model="numpy")
+kernel: Any = njit(cache=True, fastmath={"reassoc", "contract", "arcp"}, error_model="numpy")
 LAYER_NORM_EPSILON = 1e-5
 
 

@@ -2,20 +2,21 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
-from pyarrow.fs import FileSystem, LocalFileSystem
+from pyarrow.fs import FileSystem
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from collectgame.padding import own_part
 from rllib_models import saved
+from rllib_models.training.learner import TeamLearner
 from rllib_models.training.milestones import Milestones
-from rllib_models.training.modules import policy_weights
+from rllib_models.training.modules import policy_weights, write_file
 from rllib_models.training.play import Fragment
 from rllib_models.training.results import Episode, episodes_in, log_counters, log_episodes
 from rllib_models.training.runner import STEPS
@@ -29,16 +30,15 @@ class TeamAlgorithm(Algorithm):
     _resumed = ("steps", "recent", "counts", "milestones")
 
     def setup(self, config: Any) -> None:
-        learner_cpus = 0 if config.num_learners else config.num_cpus_per_learner
-        configure_torch(
-            max(config.num_cpus_for_main_process, learner_cpus != "auto" and learner_cpus)
-        )
+        learner_cpus = 0 if config.num_cpus_per_learner == "auto" else config.num_cpus_per_learner
+        configure_torch(max(config.num_cpus_for_main_process, learner_cpus))
         self.settings = config.settings
         self.steps = 0
         super().setup(config)
-        self._shares_weights = not (config.num_learners or config.num_gpus_per_learner)
-        if self._shares_weights:
-            self.env_runner.use_module(self._on_learner(lambda learner: learner.module))
+        (found,) = self.learner_group.foreach_learner(lambda learner: learner)
+        self.learner: TeamLearner = found.get()
+        if not config.num_gpus_per_learner:  # then the local runner needs no copy of the weights
+            self.env_runner.use_module(self.learner.module)
         self.blueprint = self.env_runner.blueprint
         with closing(config.make_games(1)) as game:
             self.game = saved.Game.of(game)
@@ -59,11 +59,11 @@ class TeamAlgorithm(Algorithm):
             fragments: list[Fragment] = []
             while sum(fragment.steps for fragment in fragments) < self.steps_per_update():
                 fragments += self._collect()
-            experience = [fragment.experience for fragment in fragments]
-            self._on_learner(_learn, experience=experience, steps=self.steps)
+            self.learner.learn([fragment.experience for fragment in fragments], self.steps)
             self._hand_out_weights(self.env_runner_group)
-            self.counts += sum(fragment.counts for fragment in fragments)
-            work += [fragment._replace(experience=None, counts=None) for fragment in fragments]
+            for fragment in fragments:
+                self.counts += fragment.counts
+                work.append(fragment._replace(experience=None, counts=0))
         self.milestones.offer(self.steps, self.team_file)
         self._log(work)
 
@@ -73,6 +73,7 @@ class TeamAlgorithm(Algorithm):
             game=self.game,
             model=self.blueprint,
             algorithm=self.name,
+            settings=self.settings.model_dump(mode="json"),
             seed=self.settings.seed,
             steps_trained=self.steps,
         )
@@ -98,12 +99,7 @@ class TeamAlgorithm(Algorithm):
             for steps, content in self.milestones.teams.items()
         }
         for file, content in (files | {folder / saved.TEAM_FILE: self.team_file()}).items():
-            if filesystem is None or isinstance(filesystem, LocalFileSystem):
-                saved.write(file, content)
-            else:
-                filesystem.create_dir(file.parent.as_posix())
-                with filesystem.open_output_stream(file.as_posix()) as stream:
-                    stream.write(content)
+            write_file(filesystem, file, content)
         return str(folder)
 
     def get_state(
@@ -120,7 +116,7 @@ class TeamAlgorithm(Algorithm):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        vars(self).update(copy.deepcopy(state.get("progress", {})))
+        self.__dict__.update(copy.deepcopy(state.get("progress", {})))
         self._hand_out_weights(self.env_runner_group)
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
@@ -147,7 +143,7 @@ class TeamAlgorithm(Algorithm):
         """It waits for every runner, so none can play on with old weights."""
         state: dict[str, Any] = {STEPS: self.steps}
         remote = group.num_healthy_remote_workers()
-        if remote or not (self._shares_weights and group is self.env_runner_group):
+        if remote or group.local_env_runner.module is not self.learner.module:
             state["rl_module"] = self.learner_group.get_weights()
         group.local_env_runner.set_state(state)
         if remote:
@@ -158,23 +154,13 @@ class TeamAlgorithm(Algorithm):
                 timeout_seconds=self.config.sample_timeout_s,
             )
 
-    def _on_learner(self, call: Callable[..., Any], **kwargs: Any) -> Any:
-        (result,) = self.learner_group.foreach_learner(call, **kwargs)
-        if not result.ok:
-            raise result.get()
-        return result.get()
-
     def _log(self, work: list[Fragment]) -> None:
         agents = [agent.name for agent in self.blueprint.agents]
         self.recent.extend(episodes_in(work))
         log_counters(self.metrics, ("env_runners",), agents, work)
         log_episodes(self.metrics, ("env_runners",), agents, self.recent)
-        means, trained = self._on_learner(lambda learner: learner.report())
+        means, trained = self.learner.report()
         for key, mean in means.items():
             self.metrics.log_value(("learners", *key), mean, reduce="mean")
-        key = ("learners", "__all_modules__", "num_env_steps_trained_lifetime")
-        self.metrics.log_value(key, trained, reduce="lifetime_sum")
-
-
-def _learn(learner: Any, experience: list[Any], steps: int) -> None:
-    learner.learn(experience, steps)
+        total = ("learners", "__all_modules__", "num_env_steps_trained_lifetime")
+        self.metrics.log_value(total, trained, reduce="lifetime_sum")

@@ -39,11 +39,12 @@ class TeamConfig(AlgorithmConfig):
     """Set it up as any other: `.environment("collect_v0").training(lr=..., model={...})`."""
 
     settings_class: ClassVar[type[TeamSettings]]
+    num_learners: int
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
         self.exploration_config: dict[str, Any] = {}
-        for name, default in self.settings_class().model_dump(mode="json").items():
+        for name, default in self.settings_class.parse({}).model_dump(mode="json").items():
             setattr(self, name, default)
         self.env_runner_cls = TeamRunner
         # We hand weights to the runners ourselves. RLlib's way is asynchronous and may be dropped.
@@ -54,8 +55,10 @@ class TeamConfig(AlgorithmConfig):
 
     @property
     def settings(self) -> Any:
-        names = self.settings_class.model_fields
-        return self.settings_class.parse({name: getattr(self, name) for name in names})
+        return self.settings_class.parse(self.given_settings())
+
+    def given_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.settings_class.model_fields}
 
     def keys_in_effect(self) -> frozenset[str]:
         return RLLIB_KEYS.union(self.settings_class.model_fields)
@@ -101,6 +104,12 @@ class TeamConfig(AlgorithmConfig):
     def validate(self) -> None:
         with closing(self.make_games(1)) as game:
             self.design(game)
+        if evaluation := self.get_evaluation_config_object():
+            self.settings_class.parse(evaluation.given_settings(), "evaluation_config")
+        if self.num_learners:
+            # The one learner stays in the trial's own process, GPU and all. As an actor it would
+            # gain nothing, and its process group would listen on every network interface.
+            self.num_learners = 0
         log_once(f"{self.algo_class.__name__}_on_new_api_stack")  # we have no other stack
         # RLlib's own check of a schedule takes only lists, and only with two points or more.
         as_rllib_likes = self.copy(copy_frozen=False)

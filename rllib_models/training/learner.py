@@ -12,7 +12,6 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.training.modules import connect
 from rllib_models.training.settings import value_at
-from rllib_models.training.threads import configure_torch
 
 
 class DivergedError(ArithmeticError):
@@ -35,13 +34,12 @@ class TeamLearner(TorchLearner):
         raise NotImplementedError
 
     def compute_loss_for_module(self, **_: Any) -> torch.Tensor:
-        raise TypeError("A team learner takes arrays through learn(), not episodes through update().")
+        raise TypeError(
+            "A team learner takes arrays through learn(), not episodes through update()."
+        )
 
     def build(self) -> None:
         self.settings = self.config.settings
-        if self.config.num_learners:
-            cpus = self.config.num_cpus_per_learner
-            configure_torch(1 if cpus == "auto" else cpus)
         super().build()
         self.blueprint, self.network = connect(self.module)
         self.rng = np.random.default_rng(self.settings.seed)
@@ -104,6 +102,6 @@ class TeamLearner(TorchLearner):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         if "progress" in state:
-            vars(self).update(copy.deepcopy(state["progress"]))
+            self.__dict__.update(copy.deepcopy(state["progress"]))
             torch.set_rng_state(state["torch_rng"])
             self._reported = self.trained

@@ -1,7 +1,9 @@
 """One agent's policy as an RLModule."""
 
+from pathlib import Path
 from typing import Any
 
+from pyarrow.fs import FileSystem, LocalFileSystem
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
@@ -9,6 +11,7 @@ from ray.util import log_once
 from torch import Tensor, cat
 
 from collectgame.settings import UsageError
+from rllib_models import saved
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.heads import PPOHead
 from rllib_models.networks.team import TeamNetwork
@@ -55,3 +58,13 @@ def policy_weights(state: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]
         agent: {k.removeprefix("policy."): v for k, v in own.items() if k.startswith("policy.")}
         for agent, own in state.items()
     }
+
+
+def write_file(filesystem: FileSystem | None, path: Path, content: bytes) -> None:
+    """Add a file to a checkpoint. It appears whole or not at all, in object stores too."""
+    if filesystem is None or isinstance(filesystem, LocalFileSystem):
+        saved.write(path, content)
+    else:
+        filesystem.create_dir(path.parent.as_posix())
+        with filesystem.open_output_stream(path.as_posix()) as stream:
+            stream.write(content)

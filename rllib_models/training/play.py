@@ -28,7 +28,7 @@ class Fragment(NamedTuple):
     """`[agent]`: how often each acted."""
     episodes: list[dict[str, NDArray]]
     """The figures of those that finished, as `EpisodeTally` gives them."""
-    counts: NDArray | None = None
+    counts: NDArray | int = 0
     """`[agent, entry]`: how often each entry of the observations was not 0."""
 
     def env_steps(self) -> int:

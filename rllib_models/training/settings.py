@@ -44,7 +44,8 @@ Schedule = Annotated[Points, BeforeValidator(_as_points), AfterValidator(_check_
 
 
 def value_at(schedule: Points, step: int) -> float:
-    return float(np.interp(step, *zip(*schedule, strict=True)))
+    steps, values = zip(*schedule, strict=True)
+    return float(np.interp(step, steps, values))
 
 
 class TeamSettings(Settings):

@@ -1,0 +1,154 @@
+"""A saved team, as its users meet it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import rllib_models
+from collectgame.settings import UsageError
+from rllib_models import evaluation, saved
+
+TRACKING = {"scenario": "4v2-9", "frame_skip": 5, "max_cycles": 12}
+
+
+@pytest.fixture(scope="module")
+def collectors(make_team):
+    return make_team(env_config={"max_cycles": 20})
+
+
+@pytest.fixture(scope="module")
+def talkers(make_team):
+    return make_team("tracking_v0", TRACKING, "tarmac", "ppo", encoder="eda3", noise=0.5)
+
+
+def play(team, explaining=False):
+    env, chosen, total = team.make_env(), [], 0
+    observations, _ = env.reset(seed=3)
+    team.reset(seed=0)
+    while env.agents:
+        if explaining:
+            team.explain(observations)
+        chosen.append(team.act(observations))
+        assert all(env.action_space(a).contains(action) for a, action in chosen[-1].items())
+        observations, rewards, *_ = env.step(chosen[-1])
+        total += sum(rewards.values())
+    return chosen, total
+
+
+def test_act_plays_the_episode_that_evaluate_scores(collectors):
+    score = rllib_models.evaluate(collectors, episodes=1, seed=3).summary()
+    assert play(collectors)[1] == score["episode_return_mean"] != 0
+
+
+def test_explaining_leaves_memory_and_random_state_as_they_were(talkers):
+    assert play(talkers, explaining=True) == play(talkers)
+
+
+def test_continuous_actions_lie_in_their_spaces(make_team):
+    both = TRACKING | {"actions": "continuous", "learners": "both"}
+    assert len(play(make_team("tracking_v0", both, "tarmac", "ppo"))[0]) == 12
+
+
+def test_each_heatmap_sums_to_one_with_the_saliency_tokens_share(collectors, talkers):
+    for team, shape in ((collectors, (4, 5, 5)), (talkers, (4, 16))):
+        maps = team.explain(team.make_env().reset(seed=0)[0])[team.agents[0]]
+        for kind in ("standard", "positional", "class_"):
+            weights = getattr(maps, kind)
+            assert weights.shape == shape
+            np.testing.assert_allclose(
+                weights.reshape(4, -1).sum(1) + maps.on_saliency[kind], 1, 1e-5
+            )
+    assert maps.labels[:2] == ("self", "target_0")
+
+
+def test_an_episode_does_not_depend_on_how_many_are_played(talkers, monkeypatch):
+    quiet = talkers.under({"channel": {"noise": 0}})
+    whole = rllib_models.evaluate(quiet, 5).figures["episode_return"]
+    monkeypatch.setattr(evaluation, "AT_ONCE", 2)
+    assert np.array_equal(rllib_models.evaluate(quiet, 5).figures["episode_return"], whole)
+    assert len(set(whole)) > 1
+
+
+def test_at_epsilon_one_a_team_plays_at_random(collectors):
+    longer = {"env_config": {"max_cycles": 200}}
+    score = rllib_models.evaluate(collectors, 100, epsilon=1, overrides=longer).summary()
+    assert score["episode_return_mean"] == pytest.approx(-62.5, abs=6)
+
+
+def test_the_channel_can_differ_at_evaluation(talkers):
+    changed = talkers.under({"channel": {"noise": 0, "delay": 2}})
+    assert play(changed)[0] != play(talkers)[0]
+    assert talkers.blueprint.tarmac.noise == 0.5
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"overrides": {"env_config": {"view": "local"}}}, r"shape \(7, 7, 8\)"),
+        ({"overrides": {"channel": {"noise": 1}}}, "no channel"),
+        ({"overrides": {"channel": {"rounds": 2}}}, "unknown setting 'rounds'"),
+        ({"episodes": 0}, "episodes: 0"),
+        ({"epsilon": 5}, "epsilon: 5"),
+        ({"explore": True}, "epsilon"),
+    ],
+)
+def test_terms_that_cannot_be_met_are_refused(collectors, terms, message):
+    with pytest.raises(UsageError, match=message):
+        rllib_models.evaluate(collectors, **terms)
+
+
+def test_wrong_observations_are_refused(collectors):
+    with pytest.raises(UsageError, match=r"shape \(7, 7, 8\).*make_env"):
+        collectors.act({"agent_0": np.zeros((7, 7, 8))})
+    with pytest.raises(UsageError, match="no agent 'camera_0'"):
+        collectors.act({"camera_0": np.zeros((25, 25, 8))})
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "edited"])
+def test_a_damaged_team_is_refused_by_name(collectors, tmp_path, damage):
+    content = collectors.path.read_bytes()
+    content = {
+        "empty": b"",
+        "cut": content[:-100],
+        "flipped": content[:-1] + bytes([content[-1] ^ 1]),
+        "edited": content.replace(b"relative", b"RELATIVE"),
+    }[damage]
+    (path := tmp_path / saved.TEAM_FILE).write_bytes(content)
+    with pytest.raises(UsageError, match=f"{path} is damaged"):
+        rllib_models.load(tmp_path)
+
+
+def test_a_newer_team_is_refused_by_name(collectors, tmp_path):
+    with safe_open(collectors.path, "numpy") as file:
+        newer = json.loads(file.metadata()["description"]) | {"format": saved.FORMAT + 1}
+    path = tmp_path / saved.TEAM_FILE
+    save_file(load_file(collectors.path), path, {"description": json.dumps(newer)})
+    with pytest.raises(UsageError, match=f"{path} is a team in format 2.*Upgrade"):
+        rllib_models.load(path)
+
+
+def test_users_code_is_imported_only_when_the_loader_names_it(make_team):
+    own_encoder = make_team(model="tests.networks.textbook:Textbook", patch_size=5)
+    with pytest.raises(UsageError, match=r"--import tests\.networks\.textbook"):
+        rllib_models.load(own_encoder.path)
+    maps = own_encoder.explain(own_encoder.make_env().reset(seed=0)[0])["agent_0"]
+    assert maps.standard.shape == (4, 5, 5) and maps.positional is None
+
+    own_game = rllib_models.load(make_team("tests.toy_games:Dropout").path)
+    for build in (own_game.make_env, lambda: own_game.make_games(1)):
+        with pytest.raises(UsageError, match=r"--import tests\.toy_games"):
+            build()
+
+
+def test_a_run_folder_stands_for_its_best_trials_newest_team(collectors, tmp_path):
+    for folder in ("a/checkpoint_000009", "a/checkpoint_000010", "b/checkpoint_000011"):
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(collectors.path, tmp_path / folder)
+    with pytest.raises(UsageError, match="several trials"):
+        saved.find_team(tmp_path)
+    (tmp_path / "best.json").write_text('{"trial": "a"}')
+    assert saved.find_team(tmp_path).parent == tmp_path / "a/checkpoint_000010"

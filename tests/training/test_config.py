@@ -1,0 +1,62 @@
+import pytest
+
+from collectgame.settings import UsageError
+from rllib_models.training.algorithms import TEAM_ALGORITHMS
+from rllib_models.training.settings import DQNSettings, value_at
+from rllib_models.training.stock import module_spec, team_config
+
+
+def model(name, **settings):
+    return {"model": {"custom_model": name, "custom_model_config": settings}}
+
+
+@pytest.mark.parametrize(
+    ("run", "settings", "message"),
+    [
+        ("TeamDQN", {"gama": 0.9}, "Did you mean 'gamma'"),
+        ("TeamDQN", {"gamma": 1.5}, "gamma: 1.5"),
+        ("TeamDQN", {"lr": "fast"}, r"lr: 'fast'.*\[\[step, value\]"),
+        ("TeamDQN", {"lr": [[5, 0.1], [9, 0]]}, r"lr: the steps \[5, 9\] must start at 0"),
+        ("TeamDQN", {"epsilon": 2}, "epsilon: 2.0 is not a probability"),
+        ("TeamDQN", {"replay_buffer_config": {"capacity": 10}}, "Use at least 800"),
+        ("TeamDQN", {"num_learners": 2}, "num_learners: 2"),
+        ("TeamDQN", {"evaluation_config": {"epsilon": -1}}, "epsilon: -1"),
+        ("TeamDQN", model("eda"), "Did you mean 'eda3'"),
+        ("TeamDQN", model("eda3", patch=5), "custom_model_config.*'patch_size'"),
+        ("TeamDQN", model("tarmac"), "TeamPPO"),
+        ("TeamDQN", model("json:loads"), "not a subclass of rllib_models.Encoder"),
+        ("TeamDQN", model("tests.networks.textbook:Textbook", deep=2), "'deep'"),
+        ("TeamDQN", {"model": {"use_lstm": True}}, "message: none"),
+        ("TeamIQN", {"env": "Pendulum-v1"}, "continuous actions.*TeamPPO"),
+        ("TeamPPO", model("relay"), "one agent.*has 4"),
+        ("TeamPPO", {"env": "tracking_v0", **model("cnn")}, "cnn needs.*Use mlp"),
+        ("TeamPPO", {"env": "CartPole-v1", "critic": "state"}, "no global state"),
+        ("TeamPPO", {"env": "CartPole-v1", **model("tarmac", range=5)}, "has no positions"),
+        ("TeamPPO", {"env": None}, "not a game's name"),
+    ],
+)
+def test_a_wrong_setting_is_refused_by_name_before_training(run, settings, message):
+    config = TEAM_ALGORITHMS[run].get_default_config()
+    with pytest.raises(UsageError, match=message):
+        config.update_from_dict({"env": "collect_v0", **settings}).validate()
+
+
+def test_a_config_survives_the_trip_through_a_dict_as_tune_makes_it():
+    algorithm = TEAM_ALGORITHMS["TeamPPO"]
+    config = algorithm.get_default_config().environment("collect_v0")
+    config.training(lambda_=0.5, lr=0.1, **model("cnn", width=7))
+    copy = algorithm.get_default_config().update_from_dict(config.to_dict())
+    assert copy.settings == config.settings and copy.settings.lambda_ == 0.5
+    assert copy.design(copy.make_games(1)).agents[0].encoder_config["width"] == 7
+
+
+def test_schedules_are_straight_lines_that_keep_their_last_value():
+    lr = DQNSettings.parse({"lr": [[0, 1], [1e2, 0.5]]}).lr
+    assert [value_at(lr, step) for step in (0, 50, 100, 999)] == [1, 0.75, 0.5, 0.5]
+
+
+def test_the_stock_route_refuses_tarmac_and_names_team_ppo():
+    with pytest.raises(UsageError, match="TeamPPO"):
+        module_spec("tarmac", "tracking_v0")
+    with pytest.raises(UsageError, match="TeamPPO"):
+        team_config("PPO", {"env": "tracking_v0", **model("tarmac")})

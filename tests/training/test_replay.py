@@ -1,0 +1,112 @@
+import pickle
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from collectgame import collect_v0, tracking_v0
+from rllib_models.training.milestones import MOST, Milestones
+from rllib_models.training.packing import Packer
+from rllib_models.training.replay import Replay, Transitions
+
+
+class Diary:
+    """Games of one agent whose every observation is a new number, with what truly followed each."""
+
+    def __init__(self, source, envs, rng):
+        self.source, self.rng, self.played = source, rng, 0
+        self.count, self.truth = 1000 * 1000 * source, {}
+        self.now = self.fresh(envs)
+
+    def fresh(self, n):
+        self.count += n
+        return np.arange(self.count - n, self.count)
+
+    def play(self, length):
+        envs = len(self.now)
+        finished = self.rng.random((length, envs)) < 0.25
+        terminated = finished & (self.rng.random((length, envs)) < 0.5)
+        rewards = self.rng.integers(-3, 4, (length, envs)).astype(np.float32)
+        observations, finals = [self.now], []
+        for t in range(length):
+            following = self.fresh(envs)
+            for env, seen in enumerate(self.now):
+                self.truth[seen] = rewards[t, env], following[env], terminated[t, env]
+            finals += list(following[finished[t]])
+            self.now = np.where(finished[t], self.fresh(envs), following)
+            observations.append(self.now)
+        observations, self.played = np.array(observations), self.played + length
+        return Transitions(
+            self.source,
+            self.played - length,
+            observations[..., None, None],
+            np.array(finals, int)[:, None, None],
+            observations[:-1, :, None] % 4,
+            rewards[..., None],
+            np.ones((length, envs, 1), bool),
+            terminated[..., None],
+            finished,
+        )
+
+
+@given(st.integers(0, 999), st.integers(1, 4), st.integers(1, 4), st.integers(48, 200))
+def test_n_step_returns_follow_what_happened_through_wraps_and_losses(seed, n, length, capacity):
+    rng = np.random.default_rng(seed)
+    replay, truth = Replay(capacity, 1, np.zeros(1, int)), {}
+    diaries = [Diary(1, 3, rng), Diary(2, 2, rng)]
+    for _ in range(30):
+        diary = diaries[int(rng.random() < 0.15)]  # the second is so rare that its rows expire
+        steps = diary.play(length)
+        if truth and rng.random() < 0.1:  # a fragment that never arrives
+            continue
+        replay.add(steps)
+        truth |= diary.truth
+
+    batch = replay.sample(200, n, 0.5, rng)
+    for row, action, total, discount, next_row, _ in zip(*(x[:, 0] for x in batch), strict=True):
+        seen, end = (replay.observations[r, 0, 0] for r in (row, next_row))
+        assert action == seen % 4
+        expected, factor, taken = 0.0, 1.0, 0
+        while seen != end:
+            reward, seen, terminated = truth[seen]
+            expected, factor = expected + factor * reward, factor * 0.5 * (not terminated)
+            taken += 1
+        assert 1 <= taken <= n
+        assert (total, discount) == (expected, factor)
+
+
+def test_returns_run_their_full_length_across_fragments():
+    rng = np.random.default_rng(0)
+    replay, diary = Replay(10_000, 1, np.zeros(1, int)), Diary(1, 2, rng)
+    for _ in range(200):
+        replay.add(diary.play(1))
+    # Three steps, with no end in the first two and no termination in the third.
+    share = np.mean(replay.sample(4000, 3, 0.5, rng).discounts == 0.125)
+    assert abs(share - 0.75**2 * 0.875) < 0.08
+
+
+def test_a_pickled_replay_samples_the_same():
+    replay = Replay(100, 1, np.zeros(1, int))
+    replay.add(Diary(1, 3, np.random.default_rng(0)).play(5))
+    copy = pickle.loads(pickle.dumps(replay))
+    assert np.array_equal(copy.observations, replay.observations)
+    batches = (r.sample(50, 3, 0.9, np.random.default_rng(1)) for r in (replay, copy))
+    assert all(np.array_equal(*pair) for pair in zip(*batches, strict=True))
+
+
+def test_grids_pack_to_a_bit_an_entry_and_vectors_stay_as_they_are():
+    for games, size in ((collect_v0.batched_env(3), 625), (tracking_v0.batched_env(3), 4 * 126)):
+        observations, packer = games.reset(seed=0), Packer(games)
+        packed = packer.pack(observations)
+        assert packed[0, 0].nbytes == size
+        assert np.array_equal(packer.unpack(packed[:, 1]), observations[:, 1])
+
+
+@given(st.integers(1, 300))
+def test_milestones_are_few_and_evenly_spread_from_the_start(offers):
+    milestones = Milestones()
+    for step in range(offers):
+        milestones.offer(step, bytes)
+    kept = list(milestones.teams)
+    assert min(offers, MOST // 2) <= len(kept) <= MOST
+    assert kept == list(range(0, offers, kept[1] if len(kept) > 1 else 1))
