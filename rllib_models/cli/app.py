@@ -2,7 +2,7 @@
 
 import typer
 
-from rllib_models.cli import compare, evaluate, example, train
+from rllib_models.cli import compare, evaluate, example, explain, train
 
 app = typer.Typer(
     help="Train teams of agents under RLlib, and see what they do.",
@@ -15,4 +15,5 @@ app = typer.Typer(
 app.command("train")(train.train)
 app.add_typer(example.app, name="example")
 app.command("evaluate")(evaluate.evaluate)
+app.command("explain")(explain.explain)
 app.command("compare")(compare.compare)

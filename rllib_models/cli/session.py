@@ -70,7 +70,7 @@ def _planned(experiment: Experiment) -> dict[str, Any]:
     from rllib_models.experiment.plan import planned_trials
 
     given = experiment.settings.model_dump(exclude_unset=True, exclude={"run", "env", "config"})
-    return given | {"trials": [trial.params for trial in planned_trials(experiment)]}
+    return given | {"trials": list(planned_trials(experiment))}
 
 
 def _show_plans(plans: dict[str, dict[str, Any]], as_json: bool) -> None:

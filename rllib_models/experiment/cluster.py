@@ -37,13 +37,12 @@ def guard_environment() -> None:
     if "ray" in sys.modules:
         # Ray read these variables as it was imported, so tell it again.
         from ray._private import auto_init_hook, ray_constants
-        from ray._raylet import AuthenticationTokenLoader, Config
+        from ray._private.authentication_test_utils import reset_auth_token_state
 
         ray_constants.ENABLE_RAY_CLUSTER = False
         auto_init_hook.enable_auto_connect = False
         if not sys.modules["ray"].is_initialized():
-            Config.initialize("")
-            AuthenticationTokenLoader.instance().reset_cache()
+            reset_auth_token_state()
 
 
 @contextmanager

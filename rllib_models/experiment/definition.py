@@ -222,7 +222,7 @@ def parse_change(text: str) -> Change:
 
 def flatten(values: Mapping[Any, Any], separator: str = "/") -> dict[str, Any]:
     """Nested dicts as one, with joined keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict) and value:
             inner = flatten(value, separator)
@@ -244,10 +244,15 @@ def located(*places: object) -> Iterator[None]:
 def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]:
     # A key with nothing after it, such as `config:`, is as good as left out.
     values = {key: value for key, value in given.items() if value is not None}
-    values = renames.moved(values, renames.EXPERIMENT_KEYS | {"config.env": "env"})
-    names = renames.EXPERIMENT_KEYS | {"config.env": "env"}
+    names = dict(renames.EXPERIMENT_KEYS)
+    values = renames.moved(values, names)
     names |= {f"config.{old}": f"config.{new}" for old, new in renames.CONFIG_KEYS.items()}
     for path, value in changes:
+        if path not in names and path.partition(".")[0] not in ExperimentSettings.model_fields:
+            raise UsageError(
+                f"--set {path}: an experiment has no such key. For an algorithm's setting, write "
+                f"config.{path}. {suggest(path, ExperimentSettings.model_fields)}"
+            )
         # A change replaces the setting under whichever of its names the file uses.
         today = names.get(path, path)
         for name in (today, *(old for old, new in names.items() if new == today)):

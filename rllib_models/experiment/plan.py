@@ -3,24 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from collectgame.settings import UsageError, suggest
 from rllib_models.experiment import stock, trial_config, user_code
 from rllib_models.experiment.cluster import RayOptions
-from rllib_models.experiment.definition import Experiment, located
+from rllib_models.experiment.definition import Experiment, WandbSettings, located
 from rllib_models.experiment.records import RunRecord, TrialRecord, runs_folder
 from rllib_models.experiment.space import Point, describe
 from rllib_models.experiment.storage import Folder
-
-
-@dataclass(frozen=True)
-class PlannedTrial:
-    """A trial as `--dry-run` shows it."""
-
-    point: Point
-    params: dict[str, Any]
 
 
 def check(experiment: Experiment, ray_options: RayOptions) -> None:
@@ -30,18 +22,18 @@ def check(experiment: Experiment, ray_options: RayOptions) -> None:
         runs_folder(experiment)
         starting_checkpoint(experiment)
         if experiment.settings.wandb:
-            _check_wandb()
+            _check_wandb(experiment.settings.wandb)
         for point in experiment.space.probes():
             with located(point and f"with {describe(point)}"):
                 checked_bundles(experiment, params_at(experiment, point), ray_options)
 
 
-def planned_trials(experiment: Experiment) -> Iterator[PlannedTrial]:
+def planned_trials(experiment: Experiment) -> Iterator[dict[str, Any]]:
     """Every trial, in order. Under Optuna, only its first draws are sure to be these."""
     for sample in range(experiment.settings.num_samples):
         drawn = experiment.space.draw(experiment.settings.search_seed, sample)
         for point in experiment.space.grid:
-            yield PlannedTrial(drawn | point, params_at(experiment, drawn | point))
+            yield params_at(experiment, drawn | point)
 
 
 def params_at(experiment: Experiment, point: Point) -> dict[str, Any]:
@@ -118,8 +110,15 @@ def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> Non
             )
 
 
-def _check_wandb() -> None:
-    from importlib.util import find_spec
-
+def _check_wandb(settings: WandbSettings) -> None:
     if find_spec("wandb") is None:
         raise UsageError("wandb: it is not installed. Run: pip install 'collectgame[wandb]'")
+    if settings.mode != "offline":
+        from ray.air.integrations.wandb import _set_api_key
+
+        try:
+            _set_api_key()
+        except ValueError:
+            raise UsageError(
+                "wandb: there is no API key. Set WANDB_API_KEY, or `mode: offline`."
+            ) from None

@@ -11,6 +11,7 @@ from typing import Any
 from collectgame.settings import UsageError
 
 EXPERIMENT_KEYS = {
+    "config.env": "env",
     "local_dir": "storage_path",
     "checkpoint_freq": "checkpoint_config.checkpoint_frequency",
     "checkpoint_at_end": "checkpoint_config.checkpoint_at_end",

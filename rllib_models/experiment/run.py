@@ -1,5 +1,6 @@
 """One experiment from start to end: its folder, Ray, the trials, and the verdict."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,15 +63,7 @@ def run_experiment(
         if unfinished(experiment, run):
             environment = user_code.runtime_env(experiment, ship=ray_options.address is not None)
             with ray_options.connect(environment), interruption.listening():
-
-                def report(record: RunRecord) -> None:
-                    if interruption.signal and not announced:
-                        announced.append(True)
-                        on_notice("Saving checkpoints before stopping. Ctrl-C again skips that.")
-                    on_progress(record)
-
-                announced: list[bool] = []
-                run_trials(experiment, run, ray_options, interruption, report)
+                run_trials(experiment, run, ray_options, interruption, on_progress, on_notice)
         else:
             on_notice("Nothing is left to train. To go on, raise `stop` or `time_budget_s`.")
         if interruption.signal:
@@ -109,6 +102,6 @@ def modules_of(experiment: Experiment, trial: TrialRecord) -> list[str]:
         path = paths.pop(0)
         if isinstance(path, dict):
             paths += path.values()
-        elif isinstance(path, str) and ":" in path:
-            found.append(path.partition(":")[0])
+        elif match := re.fullmatch(r"([A-Za-z_][\w.]*):[\w.]+", str(path)):
+            found.append(match[1])
     return list(dict.fromkeys(found))

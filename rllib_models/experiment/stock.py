@@ -2,12 +2,15 @@
 
 import dataclasses
 import pickle
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete, flatdim
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
-from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from collectgame.registry import make_env
@@ -59,16 +62,17 @@ def configure(run: str, defaults: AlgorithmConfig, settings: dict[str, Any]) -> 
         if key in _ALWAYS_ON and value is not True:
             raise UsageError(f"config.{key} cannot be turned off in {run}. Remove it.")
     _check_replay(settings.get("replay_buffer_config", {}))
-    if _is_team(settings):
-        from rllib_models.training.stock import team_config
-
-        if "observation_filter" in settings:
-            raise UsageError("config.observation_filter cannot be saved with a team. Remove it.")
-        settings = team_config(run, settings)
-    else:
-        _configure_default_model(defaults, settings)
     try:
-        config = defaults.update_from_dict(settings)
+        if settings["env"] in gymnasium.registry and "custom_model" not in settings.get(
+            "model", {}
+        ):
+            config = _with_default_model(run, defaults, settings)
+        elif "observation_filter" in settings:
+            raise UsageError("config.observation_filter cannot be saved with a team. Remove it.")
+        else:
+            from rllib_models.training.stock import team_config
+
+            config = defaults.update_from_dict(team_config(run, settings))
         config.validate()
     except UsageError:
         raise
@@ -86,6 +90,12 @@ def result_keys(config: AlgorithmConfig) -> list[str]:
     if config.evaluation_interval:
         keys += [f"evaluation/{key}" for key in keys]
     return [*keys, "num_env_steps_sampled_lifetime"]
+
+
+def has_nan_priorities(algorithm: Algorithm) -> bool:
+    """Whether a NaN loss has reached prioritized replay, which then fails an assertion."""
+    priorities = getattr(algorithm.local_replay_buffer, "_sum_segment", None)
+    return priorities is not None and not np.isfinite(priorities.sum())
 
 
 def save_replay(algorithm: Algorithm, checkpoint: Path) -> None:
@@ -107,29 +117,37 @@ def finish_restoring(algorithm: Algorithm, checkpoint: Path) -> None:
         group.foreach_env_runner(lambda runner: runner.set_state(weights))
 
 
-def _is_team(settings: dict[str, Any]) -> bool:
-    return settings["env"] not in gymnasium.registry or "custom_model" in settings.get("model", {})
-
-
-def _configure_default_model(defaults: AlgorithmConfig, settings: dict[str, Any]) -> None:
-    """Take the settings that RLlib would ignore out of `settings`, and put them into effect."""
-    make_env(settings["env"], settings.get("env_config", {})).close()
-    settings.update(moved(settings, {"hiddens": "model.head_fcnet_hiddens"}, "config."))
-    settings.pop("hiddens", None)
-    model = settings.pop("model", {})
-    known = dataclasses.asdict(DefaultModelConfig())
+def _with_default_model(
+    run: str, config: AlgorithmConfig, settings: dict[str, Any]
+) -> AlgorithmConfig:
+    """Put into effect what RLlib would ignore, and build the model once, to check it."""
+    settings = moved(settings, {"hiddens": "model.head_fcnet_hiddens"}, "config.")
+    model, known = settings.pop("model", {}), dataclasses.asdict(DefaultModelConfig())
     for key, value in model.items():
         if key not in known:
             raise UsageError(f"config.model: unknown setting {key!r}. {suggest(key, known)}")
         model[key] = _typed(f"model.{key}", value, known[key])
-    defaults.rl_module(model_config=model)
-    match settings.pop("observation_filter", None):
-        case "MeanStdFilter" | "ConcurrentMeanStdFilter":
-            defaults.env_runners(env_to_module_connector=lambda *_, **__: MeanStdFilter())
-        case other if other is not None:
-            raise UsageError(
-                f"config.observation_filter: {other!r} is not allowed. Use MeanStdFilter."
-            )
+    with closing(make_env(settings["env"], settings.get("env_config", {}))) as game:
+        [agent] = game.possible_agents
+        observations, actions = game.observation_space(agent), game.action_space(agent)
+    if run == "DQN" and not isinstance(actions, Discrete):
+        raise UsageError(f"DQN needs discrete actions, unlike {settings['env']}'s. Use PPO or SAC.")
+
+    # The old RLlib did these two by itself. Today they are connectors.
+    connectors = []
+    if not isinstance(observations, Box):
+        connectors.append(FlattenObservations)
+        observations = Box(-np.inf, np.inf, (flatdim(observations),))
+    if (name := settings.pop("observation_filter", None)) is not None:
+        if name not in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
+            raise UsageError(f"config.observation_filter: use MeanStdFilter, not {name!r}.")
+        connectors.append(MeanStdFilter)
+    if connectors:
+        config.env_runners(env_to_module_connector=lambda *_, **__: [make() for make in connectors])
+
+    config.rl_module(model_config=model).update_from_dict(settings)
+    config.get_rl_module_spec(spaces={"default_policy": (observations, actions)}).build()
+    return config
 
 
 def _check_replay(replay: dict[str, Any]) -> None:

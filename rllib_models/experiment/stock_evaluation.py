@@ -46,7 +46,9 @@ def evaluate_checkpoint(
             if isinstance(normalizer, MeanStdFilter):
                 normalizer._update_stats = False
         played = []
-        for done in range(1, episodes + 1):
+        for done, own_seed in enumerate(np.random.SeedSequence(seed).generate_state(episodes), 1):
+            # Each call resets the game with the runner's seed, so it would replay one episode.
+            runner._seed, runner._needs_initial_reset = int(own_seed), True
             [episode] = runner.sample(num_episodes=1, explore=explore)
             played.append((episode.get_return(), len(episode)))
             if on_progress:

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from ray.tune import Trainable
 
@@ -28,12 +29,22 @@ class AlgorithmTrial(Trainable):
         self.algorithm = checked.algo_class(config=checked, storage=self._storage)
 
     def step(self) -> dict[str, Any]:
-        result = self.algorithm.train()
+        try:
+            result = self.algorithm.train()
+        except AssertionError:
+            if stock.has_nan_priorities(self.algorithm):
+                raise DivergedError("The TD errors are NaN. Try a lower lr.") from None
+            raise
         # Stock learners go on after a NaN. APPO and IMPALA also report one while they wait.
         if self.is_stock and self.config["run"] not in ("APPO", "IMPALA"):
             for name, value in flatten(result.get("learners", {})).items():
                 if name.endswith("/total_loss") and not math.isfinite(value):
                     raise DivergedError(f"{name} is {value}. Try a lower lr, or grad_clip.")
+        # The last update may spoil the weights while its loss is sound. They must not be saved
+        # over the last good checkpoint.
+        for name, weights in flatten(self.algorithm.learner_group.get_weights()).items():
+            if isinstance(weights, np.ndarray) and not np.isfinite(weights).all():
+                raise DivergedError(f"The weights {name} are not finite. Try a lower lr.")
         return result
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,6 +33,7 @@ def run_trials(
     ray_options: RayOptions,
     interruption: Interruption,
     on_progress: Callable[[RunRecord], None],
+    on_notice: Callable[[str], None],
 ) -> None:
     """Train the unfinished trials of `run` on the Ray that is running."""
     settings = experiment.settings
@@ -46,7 +48,7 @@ def run_trials(
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
     )
     search = Search(experiment, run, ray_options)
-    keeper = Keeper(experiment, run, search, interruption, on_progress)
+    keeper = Keeper(experiment, run, search, interruption, on_progress, on_notice)
     kept = settings.checkpoint_config.model_dump(
         include={"num_to_keep", "checkpoint_score_attribute", "checkpoint_score_order"}
     )
@@ -78,10 +80,12 @@ class Keeper(tune.Callback):
         search: Search,
         interruption: Interruption,
         on_progress: Callable[[RunRecord], None],
+        on_notice: Callable[[str], None],
     ) -> None:
         self.experiment, self.run, self.search = experiment, run, search
-        self.interruption, self.on_progress = interruption, on_progress
-        self.began = time.monotonic() - run.seconds
+        self.interruption, self.on_progress, self.on_notice = interruption, on_progress, on_notice
+        self.earlier_seconds = run.seconds
+        self.began = math.inf
         self.checkpoint_due: dict[int, float] = {}
         self.log_due: dict[int, float] = {}
         self.last_result: dict[int, float] = {}
@@ -89,12 +93,19 @@ class Keeper(tune.Callback):
         """Once the run is ending early: the trials whose last checkpoint is awaited."""
 
     @property
-    def out_of_time(self) -> bool:
-        return time.monotonic() - self.began >= (self.experiment.settings.time_budget_s or math.inf)
+    def seconds(self) -> float:
+        """How long the run has trained. The wait for its first trial does not count."""
+        return self.earlier_seconds + max(0.0, time.monotonic() - self.began)
 
     def should_end(self) -> bool:
         """Whether the whole run should end now."""
-        if self.closing is None and (self.interruption.signal or self.out_of_time):
+        out_of_time = self.seconds >= (self.experiment.settings.time_budget_s or math.inf)
+        if self.closing is None and (self.interruption.signal or out_of_time):
+            self.on_notice(
+                "Saving checkpoints before stopping. Another Ctrl-C skips that."
+                if self.interruption.signal
+                else "The time budget is spent."
+            )
             self.search.paused = True
             self.closing = {n for n, trial in self.run.trials.items() if trial.status == "running"}
         return self.closing == set() or self.interruption.seconds > GRACE_SECONDS
@@ -105,6 +116,7 @@ class Keeper(tune.Callback):
     def on_trial_start(self, trial: RecordedTrial, **_: Any) -> None:
         record = self.run.trials[trial.number]
         record.status = "running"
+        self.began = min(self.began, time.monotonic())
         self._save(record)
 
     def on_trial_result(self, trial: RecordedTrial, result: dict[str, Any], **_: Any) -> None:
@@ -179,7 +191,7 @@ class Keeper(tune.Callback):
 
     def _save(self, record: TrialRecord) -> None:
         started = time.monotonic()
-        record.run_seconds = started - self.began
+        record.run_seconds = self.seconds
         record.save()
         now = time.monotonic()
         self.log_due[record.number] = now + max(LOG_SECONDS, 100 * (now - started))
@@ -224,4 +236,6 @@ def _wandb(experiment: Experiment, run: RunRecord) -> list[tune.Callback]:
     options = {"group": experiment.name} | experiment.settings.wandb.model_dump(exclude_none=True)
     if "mode" in options:
         os.environ["WANDB_MODE"] = options["mode"]  # Or the callback asks for a key when offline.
-    return [WandbLoggerCallback(resume="allow", **options)]
+    # By default its files would stay in Ray's scratch folder, where an offline run is soon lost.
+    folder = run.folder.path if run.folder.is_local else str(Path.cwd())
+    return [WandbLoggerCallback(resume="allow", dir=folder, **options)]

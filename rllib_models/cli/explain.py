@@ -1,0 +1,118 @@
+"""`rllib explain`: one page that shows what a team attends to, and whether to believe it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from collectgame.settings import UsageError
+from rllib_models.cli import options
+from rllib_models.cli.printing import quiet, say, show, show_json
+
+PAGE = Path("report.html")
+
+
+def explain(
+    team: options.TeamPath,
+    out: Annotated[Path | None, Option(metavar="FILE", help=f"The page [{PAGE}].")] = None,
+    folder: Annotated[
+        Path | None,
+        Option("--figures", metavar="DIR", help="Also write each figure as PNG, PDF and npz."),
+    ] = None,
+    situations: Annotated[
+        list[Path] | None,
+        Option(
+            "--situation", metavar="FILE", help="Stage this, not the paper's cases. Repeatable."
+        ),
+    ] = None,
+    silent: Annotated[
+        Path | None, Option(metavar="TEAM", help="A team trained without messages, to compare.")
+    ] = None,
+    episodes: Annotated[
+        int | None, Option(metavar="N", help="For every analysis [as many as fit in a minute].")
+    ] = None,
+    seed: options.Seed = 0,
+    epsilon: Annotated[
+        float | None, Option(metavar="E", help="The share of random actions [0.05; 0 for PPO].")
+    ] = None,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Of softmax(Q / T) [the usual spread of Q].")
+    ] = None,
+    changes: options.Changes = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the scores, and write a page only with --out.")
+    ] = False,
+    imports: options.Imports = None,
+) -> None:
+    """Write a page that explains a team's decisions and messages. It starts no Ray."""
+    page = out.expanduser() if out else None if as_json else PAGE
+    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
+        raise UsageError(f"--out {page}: name a file that ends in .html.")
+    for place in filter(None, (page and page.parent, folder)):
+        _make_folder(place.expanduser())
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the passes are too small to share out
+    with quiet(), _progress() as on_progress:
+        from rllib_models.explain.analysis import analyse
+        from rllib_models.explain.situations import read_situation
+        from rllib_models.report.figures import figures
+        from rllib_models.report.page import write_page
+        from rllib_models.team import load
+
+        modules, overrides = options.imported(imports), options.overrides(changes)
+        game = {name: value for name, value in overrides.items() if name == "env_config"}
+        found = analyse(
+            load(team, modules).under(overrides),
+            [read_situation(file) for file in situations or []],
+            silent and load(silent, modules).under(game),
+            on_progress,
+            episodes=episodes,
+            seed=seed,
+            epsilon=epsilon,
+            temperature=temperature,
+        )
+        plates = figures(found) if page or folder else {}
+        if page:
+            write_page(found, page, _title(team), plates, on_progress)
+        for done, (name, plate) in enumerate(plates.items() if folder else ()):
+            on_progress("Saving the figures", done / len(plates))
+            plate.save(Path(folder or "") / name)
+    tell = say if as_json else show
+    if as_json:
+        show_json(found.summary())
+    else:
+        for verdict in found.verdicts.values():
+            show(f"{verdict.headline}. {verdict.reason}")
+    if folder:
+        tell(f"The figures and their numbers are in {folder}.")
+    if page:
+        tell(f"Open {page} in a browser.")
+
+
+def _make_folder(folder: Path) -> None:
+    """Now, so that a wrong path does not cost the whole analysis."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write into {folder}: {error.strerror}.") from None
+
+
+def _title(team: Path) -> str:
+    """The nearest name on the path that says which run this is."""
+    path = team.expanduser().resolve()
+    names = [path.stem if path.is_file() else path.name, *(parent.name for parent in path.parents)]
+    return next(name for name in names if name != "team" and not name.startswith("checkpoint_"))
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(file=sys.stderr)
+    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Loading", total=1)
+        yield lambda what, share: bar.update(task, description=what, completed=share)

@@ -1,0 +1,123 @@
+"""Each key takes effect under today's name, or is refused before Ray starts."""
+
+import pytest
+
+from collectgame.settings import UsageError
+from collectgame.yaml_file import parse_yaml
+from rllib_models.experiment import plan, trial_config
+from rllib_models.experiment.cluster import RayOptions
+from rllib_models.experiment.definition import Experiment
+
+PPO, DQN = "run: PPO, env: CartPole-v1", "run: DQN, env: CartPole-v1"
+TEAM = "run: TeamDQN, env: collect_v0"
+
+
+def experiment(text, file=None):
+    return Experiment.parse("x", parse_yaml(f"{{{text}}}", "test"), file=file)
+
+
+def configured(text):
+    return trial_config.algorithm_config(plan.params_at(experiment(text), {}))
+
+
+def test_an_old_ppo_file_takes_effect():
+    config = configured(
+        """run: ppo, env: cartpole-v1, config: {
+        framework: torch, num_workers: 1, num_envs_per_worker: 3, num_gpus: 1, lambda: 0.5,
+        num_sgd_iter: 6, sgd_minibatch_size: 32, train_batch_size: 1e3, min_iter_time_s: 2,
+        lr: 1, lr_schedule: [[0, 1e-3], [100, 1e-4]], entropy_coeff_schedule: [[0, 0.1], [9, 0]],
+        observation_filter: MeanStdFilter, evaluation_num_episodes: 7, enable_connectors: true,
+        vf_share_layers: true, model: {fcnet_hiddens: [32], post_fcnet_hiddens: [4]}}"""
+    )
+    expected = {
+        "env": "CartPole-v1",
+        "num_env_runners": 1,
+        "num_envs_per_env_runner": 3,
+        "num_gpus_per_learner": 1,
+        "lambda_": 0.5,
+        "num_epochs": 6,
+        "minibatch_size": 32,
+        "train_batch_size_per_learner": 1000,
+        "min_time_s_per_iteration": 2,
+        "lr": [[0, 1e-3], [100, 1e-4]],
+        "entropy_coeff": [[0, 0.1], [9, 0]],
+        "evaluation_duration": 7,
+    }
+    assert {key: getattr(config, key) for key in expected} == expected
+    model = {"fcnet_hiddens": [32], "head_fcnet_hiddens": [4], "vf_share_layers": True}
+    assert model.items() <= config.model_config.items()
+    assert [type(made).__name__ for made in config._env_to_module_connector()] == ["MeanStdFilter"]
+    assert trial_config.bundles(config) == [{"CPU": 1, "GPU": 1}, {"CPU": 1}]
+
+
+@pytest.mark.parametrize("head", [DQN, TEAM])
+def test_an_old_dqn_file_takes_effect(head):
+    config = configured(
+        f"""{head}, config: {{buffer_size: 5e4, learning_starts: 7, prioritized_replay: false,
+        timesteps_per_iteration: 600, hiddens: [9],
+        exploration_config: {{type: EpsilonGreedy, final_epsilon: 0.1, epsilon_timesteps: 50}}}}"""
+    )
+    assert config.replay_buffer_config["capacity"] == 50_000
+    assert "Prioritized" not in str(config.replay_buffer_config.get("type"))
+    assert config.num_steps_sampled_before_learning_starts == 7
+    assert config.min_sample_timesteps_per_iteration == 600
+    assert config.epsilon == [[0, 1.0], [50, 0.1]]
+    assert (config.model_config["head_fcnet_hiddens"] if head == DQN else config.hiddens) == [9]
+
+
+def test_a_stock_algorithm_has_no_remote_runners_unless_it_asks():
+    assert trial_config.bundles(configured(PPO)) == [{"CPU": 1}]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("run: TeamDQM, env: collect_v0", "run: .*Did you mean 'TeamDQN'"),
+        ("run: TeamDQN, env: colect_v0", "env: .*Did you mean 'collect_v0'"),
+        (f"{PPO}, config: {{gama: 1}}", "'gama' has no effect in PPO. Did you mean 'gamma'"),
+        (f"{TEAM}, config: {{num_sgd_iter: 1}}", "formerly num_sgd_iter.* no effect in TeamDQN"),
+        (f"{DQN}, config: {{noisy: true}}", "'noisy' has no effect"),
+        (f"{PPO}, config: {{use_gae: false}}", "cannot be turned off"),
+        (f"{PPO}, config: {{framework: tf}}", "Use torch"),
+        (f"{PPO}, config: {{horizon: 9}}", "max_episode_steps"),
+        (f"{PPO}, config: {{lr: fast}}", "config.lr: 'fast' is not allowed"),
+        (f"{PPO}, config: {{num_workers: 1, num_env_runners: 0}}", "Keep one"),
+        (f"{PPO}, config: {{model: {{fcnet_hidens: [1]}}}}", "Did you mean 'fcnet_hiddens'"),
+        (f"{PPO}, config: {{model: {{fcnet_activation: rlu}}}}", "rlu"),
+        (f"{PPO}, config: {{env_config: {{wind: 1}}}}", "takes no setting 'wind'"),
+        (f"{PPO}, config: {{evaluation_config: {{explor: 1}}}}", "Did you mean 'explore'"),
+        (f"{DQN}, config: {{replay_buffer_config: {{capcity: 1}}}}", "Did you mean 'capacity'"),
+        ("run: DQN, env: Pendulum-v1", "DQN.*discrete"),
+        (f"{TEAM}, config: {{model: {{custom_model: eda4}}}}", "Did you mean 'eda3'"),
+        (f"{TEAM}, config: {{model: {{custom_model: tarmac}}}}", "TeamPPO"),
+        ("run: PPO, env: tracking_v0, config: {model: {custom_model: tarmac}}", "TeamPPO"),
+        (f"{TEAM}, config: {{gamma: {{uniform: [0.9, 1.1]}}}}", "with gamma=1.1: .*gamma"),
+        (f"{TEAM}, stop: {{training_iterations: 1}}", "stop: .*Did you mean 'training_iteration'"),
+        (f"{TEAM}, metric: objects_collected_mean", "'env_runners/objects_collected_mean'"),
+        (f"{PPO}, metric: evaluation/episode_reward_mean", "evaluation_interval"),
+        (f"{TEAM}, config: {{num_workers: 2}}", "needs 3 CPU.*offers 2.*--ray-num-cpus 3"),
+        (f"{TEAM}, config: {{num_gpus: 1}}", "needs 1 GPU.*offers 0"),
+        (f"{TEAM}, imports: [no_such_module]", "cannot import 'no_such_module'"),
+        (f"{TEAM}, runtime_env: {{workingdir: .}}", "Did you mean 'working_dir'"),
+        (f"{TEAM}, restore: nowhere", "restore: nowhere is not a checkpoint"),
+        (f"{TEAM}, storage_path: 'nosuch://x'", "cannot be opened"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_remedy(text, message, tmp_path):
+    with pytest.raises(UsageError, match=f"(?s)file.yaml: x: .*{message}"):
+        plan.check(experiment(text, tmp_path / "file.yaml"), RayOptions(num_cpus=2, num_gpus=0))
+
+
+def test_seeds_share_each_random_draw():
+    swept = "lr: {loguniform: [1e-4, 1e-2]}, seed: {grid_search: [0, 1]}"
+    trials = list(plan.planned_trials(experiment(f"{TEAM}, num_samples: 2, config: {{{swept}}}")))
+    assert [trial["seed"] for trial in trials] == [0, 1, 0, 1]
+    assert trials[0]["lr"] == trials[1]["lr"] != trials[2]["lr"] == trials[3]["lr"]
+
+
+def test_a_map_beside_the_file_travels_inside_the_settings(tmp_path):
+    from collectgame.collect.map import PAPER_MAP
+
+    (tmp_path / "my map.txt").write_text(PAPER_MAP)
+    given = experiment(f"{TEAM}, config: {{env_config: {{map: my map.txt}}}}", tmp_path / "x.yaml")
+    assert plan.params_at(given, {})["env_config"]["map"].split() == PAPER_MAP.split()
