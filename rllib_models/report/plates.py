@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 INK, MUTED, RULE = "#1c2333", "#5d677c", "#d5dae4"
 # From Okabe and Ito's palette. It and both scales survive colour blindness and a grey printer.
 BLUE, ORANGE, GREEN, PINK, GOLD = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#f0b400"
-ATTENTION, COUNTS = "YlGnBu", "YlOrBr"
+ATTENTION, COUNTS = "viridis", "magma"
 STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -63,14 +63,20 @@ def root_scale(largest: float) -> Normalize:
     return PowerNorm(0.5, 0, largest or 1)
 
 
+def value_font(grid: NDArray) -> float:
+    """The size at which values fit the cells of a two-inch panel, or 0 if none is readable."""
+    side = max(grid.shape)
+    return min(7.5, 42 / side) if side <= 11 else 0
+
+
 def draw_heatmap(
-    axes: Axes, grid: NDArray, scale: Normalize, colours: str = ATTENTION, font: float = 0
+    axes: Axes, grid: NDArray, scale: Normalize, colours: Any = ATTENTION, font: float = 0
 ) -> AxesImage:
     """`grid` is `[row, column]`, row 0 on top. With a `font` size, each cell shows its value."""
     image = axes.imshow(grid, colours, scale, interpolation="nearest")
     axes.set(xticks=[], yticks=[])
     for (row, column), value in np.ndenumerate(grid if font else []):
-        ink = "white" if scale(value) > 0.55 else INK
+        ink = "white" if scale(value) < 0.6 else INK
         text = f"{value:.3f}".removeprefix("0")
         axes.text(
             column, row, text, color=ink, size=font, ha="center", va="center", in_layout=False

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 from collectgame.collect.rules import ACTIONS, MOVES
 from rllib_models.explain.situations import Staged
 from rllib_models.report import plates
-from rllib_models.report.plates import Plate, draw_heatmap, root_scale, styled
+from rllib_models.report.plates import Plate, draw_heatmap, root_scale, styled, value_font
 
 TITLES = {"standard": "Standard", "class_": "Class", "positional": "Positional"}
 MARKS = {
@@ -42,9 +42,7 @@ def situation_figure(cases: Sequence[Staged]) -> Plate:
         own = {"observation": case.observation, "preferences": case.preferences}
         for kind, axes in zip(kinds, others, strict=True):
             weights, on_saliency = case.heatmaps[kind]
-            side = max(weights.shape[1:])
-            font = min(7.5, 42 / side) if side <= 13 else 0
-            image = draw_heatmap(axes, weights.mean(0), scale, font=font)
+            image = draw_heatmap(axes, weights.mean(0), scale, font=value_font(weights[0]))
             if kind != "positional":
                 _outline_things(axes, case)
             axes.set_xlabel(f"saliency token {on_saliency.mean():.3f}", color=plates.MUTED, size=7)
@@ -91,4 +89,4 @@ def _outline_things(axes: Axes, case: Staged) -> None:
         np.argwhere(case.observation > 0)[:, :2] // case.patch_size, axis=0
     ):
         corner = (column - 0.5, row - 0.5)
-        axes.add_patch(Rectangle(corner, 1, 1, fill=False, ec=plates.ORANGE, lw=1.1, zorder=2))
+        axes.add_patch(Rectangle(corner, 1, 1, fill=False, ec="white", lw=1.1, zorder=2))

@@ -1,0 +1,183 @@
+"""Every analysis that applies to a team, and the reason for each that does not."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from collectgame.kernel_game import KernelGame
+from collectgame.settings import Settings, UsageError
+from collectgame.tracking.game import TrackingGame
+from rllib_models.evaluation import evaluate
+from rllib_models.explain import positional
+from rllib_models.explain.decisions import Sample, sample
+from rllib_models.explain.faithfulness import Faithfulness, faithfulness
+from rllib_models.explain.intervals import Interval, interval
+from rllib_models.explain.kinds import ClassAttention, class_attention
+from rllib_models.explain.listening import Listening, gates, listening
+from rllib_models.explain.situations import PAPER_CASES, Situation, Staged, read_situation, stage
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.usefulness import Usefulness, check_silent, usefulness
+from rllib_models.explain.verdicts import Verdict
+from rllib_models.team import Team
+
+Progress = Callable[[str, float], None]
+"""Is told what is being done, and what share of that is over."""
+T = TypeVar("T")
+
+PAPER_EPSILON = 0.05
+DECISIONS_KEPT = 4000
+TRACKING_FRAMES = 1400
+"""In a usual episode."""
+
+
+class Terms(Settings):
+    episodes: int | None = Field(None, ge=2, le=1000)
+    """For every analysis. By default as many as fit a budget of steps."""
+    seed: NonNegativeInt = 0
+    epsilon: float | None = Field(None, ge=0, le=1)
+    """By default the paper's 0.05 for Q-learning, which can walk in circles at 0, and 0 for PPO."""
+    temperature: PositiveFloat | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """An analysis that is None has its reason in `skipped`."""
+
+    team: Team
+    seed: int
+    epsilon: float
+    sample: Sample
+    faithfulness: Faithfulness
+    situations: list[Staged] | None
+    class_attention: ClassAttention | None
+    territories: positional.Territories | None
+    experience: positional.Experience | None
+    development: positional.Development | None
+    gates: dict[str, Interval] | None
+    listening: Listening | None
+    usefulness: Usefulness | None
+    skipped: dict[str, str]
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        names = ("faithfulness", "class_attention", "listening", "usefulness")
+        found = {name: getattr(getattr(self, name), "verdict", None) for name in names}
+        return {name: verdict for name, verdict in found.items() if verdict}
+
+    def summary(self) -> dict[str, Any]:
+        """The scores, as JSON values. An estimate with no data behind it is None."""
+        returns = self.sample.figures["episode_return"]
+        walked = None if self.territories is None else self.territories.correlation
+        return _as_json(
+            {
+                "game": self.team.description.game.name,
+                "episodes": len(returns),
+                "seed": self.seed,
+                "epsilon": self.epsilon,
+                "episode_return": interval(returns),
+                "faithfulness": self.faithfulness.summary(),
+                "class_attention": self.class_attention and self.class_attention.summary(),
+                "positional_attention_and_visits": None
+                if walked is None
+                else dict(zip(self.team.agents, walked.tolist(), strict=True)),
+                "gates": self.gates,
+                "listening": self.listening and self.listening.summary(),
+                "usefulness": self.usefulness and self.usefulness.summary(),
+                "skipped": self.skipped,
+            }
+        )
+
+
+def analyse(
+    team: Team,
+    situations: Sequence[Situation] = (),
+    silent: Team | None = None,
+    on_progress: Progress = lambda what, share: None,
+    **terms: Any,
+) -> Explanation:
+    """`terms` are those of `Terms`. `situations` take the place of the paper's three cases.
+
+    `silent` is a team trained without messages, to set beside this one.
+    """
+    given, skipped = Terms.parse(terms), {}
+    ppo = team.blueprint.head.kind == "ppo"
+    if ppo and given.temperature:
+        raise UsageError("temperature: a PPO team has probabilities of its own. Leave it out.")
+    seed = given.seed
+    epsilon = (0.0 if ppo else PAPER_EPSILON) if given.epsilon is None else given.epsilon
+
+    def attempt(name: str, analysis: Callable[..., T], *arguments: Any) -> T | None:
+        on_progress(name, 0)
+        try:
+            return analysis(team, *arguments)
+        except NotApplicable as reason:
+            skipped[name] = str(reason)
+            return None
+
+    # What the user asked for by name is checked first, and is never skipped in silence.
+    if silent:
+        check_silent(team, silent)
+    staged = [stage(team, situation) for situation in situations] or attempt(
+        "Staged situations", lambda _: [stage(team, read_situation(f)) for f in PAPER_CASES]
+    )
+
+    on_progress("Playing", 0)
+    sampled, paired, walked = (given.episodes,) * 3 if given.episodes else _budget(team, seed)
+    played = sample(team, sampled, DECISIONS_KEPT // max(sampled, 40), seed, epsilon)
+    decisions = played.decisions
+    on_progress("Faithfulness", 0)
+    scores = faithfulness(team, decisions, max(800, 4 * sampled), given.temperature, seed)
+    skipped |= scores.skipped
+    kinds = attempt("Class attention by kind", class_attention, decisions)
+    if kinds and kinds.swap is None and team.description.game.name == "collect_v0":
+        skipped["Coworkers against roamers"] = "It needs both, and one of them alone in sight."
+    report = partial(on_progress, "Territories")
+    territories = attempt("Territories", positional.territories, walked, seed, epsilon, report)
+    experience = attempt("Observations in training", positional.experience)
+    development = attempt("Development of positional attention", positional.development)
+    sigma = attempt("Gates", gates, decisions)
+    heard = attempt("Listening and influence", listening, decisions, max(400, 2 * sampled), seed)
+    name = "Usefulness of messages"
+    report = partial(on_progress, name)
+    worth = attempt(name, usefulness, decisions, paired, seed, epsilon, silent, report)
+    if heard and not silent:
+        skipped["A team trained without messages"] = "None was given. Name one with --silent."
+    found = (staged, kinds, territories, experience, development, sigma, heard, worth)
+    return Explanation(team, seed, epsilon, played, scores, *found, skipped)
+
+
+def _budget(team: Team, seed: int) -> tuple[int, int, int]:
+    """Episodes to sample, to play under each channel, and to walk the map, in under a minute.
+
+    The budget is in steps and not in seconds, so that a seed gives the same scores everywhere.
+    """
+    with closing(team.make_games(1)) as game:
+        # Other people's games are stepped one by one in Python, and their length is unknown.
+        sampling, pairing = (20_000, 11_500) if isinstance(game, KernelGame) else (2_500, 1_000)
+        length = game.max_cycles
+        if isinstance(game, TrackingGame):
+            length = min(length or TRACKING_FRAMES, 1 + TRACKING_FRAMES // game.config.frame_skip)
+    length = length or int(evaluate(team, 1, seed).figures["episode_len"][0])
+    blueprint = team.blueprint
+    quick = blueprint.encoder == "eda3" and blueprint.agents[0].encoder_config["depth"] == 1
+    walking = 200_000 if quick and not blueprint.tarmac else 20_000
+    return (
+        min(max(sampling // length, 5), 100),
+        min(max(pairing // length, 3), 100),
+        min(max(walking // length, 8), 1000),
+    )
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and np.isnan(value) else value

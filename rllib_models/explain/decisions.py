@@ -1,0 +1,136 @@
+"""Decisions kept from real episodes, with all that is needed to make them again."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from collectgame.batched import BatchedGame
+from rllib_models.actor import Thought
+from rllib_models.evaluation import batches
+from rllib_models.explain.intervals import Interval, interval
+from rllib_models.networks.team import Steps, Tensors
+from rllib_models.team import Team
+
+Arrays = dict[str, NDArray]
+
+LONGEST_STORY = 250
+
+
+class Decisions(NamedTuple):
+    """The inputs and results of the passes that chose the actions. Arrays start `[decision]`."""
+
+    episode: NDArray
+    observations: NDArray
+    """`[decision, agent, ...]`"""
+    age: NDArray
+    alive: NDArray
+    """`[decision, agent]`"""
+    draws: Arrays
+    memory: Arrays
+    preferences: list[NDArray]
+    """For each agent, `[decision, action]`."""
+    attention: list[NDArray | None]
+    """For each agent, `[decision, head, 1 + token]`."""
+    traces: Arrays
+    snapshot: Arrays | None
+    """The game as the team saw it, if the game can say."""
+
+    @classmethod
+    def of(cls, thought: Thought, game: BatchedGame, first: int = 0) -> "Decisions":
+        """One decision in each environment, the first of which plays episode `first`."""
+        steps, result = thought.steps, thought.result
+        timed = each_array(lambda x: x[0].numpy(), [steps, result.attention, result.traces])
+        (observations, age, alive, draws), attention, traces = timed
+        memory, preferences = each_array(Tensor.numpy, [thought.memory, thought.preferences])
+        inputs = (first + np.arange(len(age)), observations, age, alive, draws, memory)
+        return cls(*inputs, preferences, attention, traces, game.snapshot())
+
+    def take(self, rows: NDArray) -> "Decisions":
+        """A copy of the decisions that `rows` numbers or marks."""
+        return Decisions(*each_array(lambda array: array[rows], self))
+
+    def inputs(self, rows: NDArray) -> tuple[Steps, Tensors]:
+        """What the network was given for `rows`, as copies that may be edited."""
+        given = [self.observations, self.age, self.alive, self.draws]
+        steps = Steps(*each_array(lambda array: torch.from_numpy(array[rows])[None], given))
+        return steps, each_array(lambda array: torch.from_numpy(array[rows]), self.memory)
+
+
+class Sample(NamedTuple):
+    decisions: Decisions
+    """Drawn uniformly over the whole length of each episode."""
+    figures: Arrays
+    """Each `[episode]`, such as "episode_return"."""
+    story: Decisions
+    """The first episode in order: every decision, or every 2nd, 4th, ... of a long one."""
+    actions: NDArray
+    """`[step, agent, ...]`: all that was done in the first episode, which plays it again."""
+
+
+def sample(
+    team: Team, episodes: int = 100, per_episode: int = 40, seed: int = 0, epsilon: float = 0.0
+) -> Sample:
+    """Play `episodes`, and keep up to `per_episode` decisions of each."""
+    rng, first, stride = np.random.default_rng(seed), 0, 1
+    parts, figures, actions = [], [], []
+    story: list[Decisions] = []
+    for batch in batches(team, episodes, seed, epsilon):
+        size = batch.game.num_envs
+        filled = np.zeros(size * per_episode, bool)
+        for step, (decision, playing) in enumerate(batch):
+            now = Decisions.of(decision.thought, batch.game, first)
+            if step == 0:
+                kept = now.take(np.arange(size).repeat(per_episode))
+            # Reservoir sampling, since nobody knows how long an episode will last.
+            slots = np.full(size, step) if step < per_episode else rng.integers(step + 1, size=size)
+            if len(envs := np.flatnonzero(playing & (slots < per_episode))):
+                rows = envs * per_episode + slots[envs]
+                _copy_rows(now.take(envs), kept, rows)
+                filled[rows] = True
+            if first == 0 and playing[0]:
+                actions.append(decision.actions[0])
+                if step % stride == 0:
+                    story.append(now.take(np.array([0])))
+                if len(story) > LONGEST_STORY:
+                    story, stride = story[::2], 2 * stride
+        parts.append(kept.take(filled))
+        figures.append(batch.figures)
+        first += size
+    drawn, told = Decisions(*joined(parts)), Decisions(*joined(story))
+    return Sample(drawn, joined(figures), told, np.array(actions))
+
+
+def episode_means(values: NDArray, episode: NDArray) -> NDArray:
+    """The mean of `values` `[n]` within each episode that has any. NaN counts as no value."""
+    known = ~np.isnan(values)
+    counts = np.bincount(episode[known])
+    return np.bincount(episode[known], values[known])[counts > 0] / counts[counts > 0]
+
+
+def over_episodes(values: NDArray, episode: NDArray) -> Interval:
+    """Decisions of one episode resemble each other, so only episodes count as samples."""
+    means = episode_means(values, episode)
+    return interval(means) if len(means) else Interval(np.nan, None, None)
+
+
+def joined(trees: Sequence[Any]) -> Any:
+    """Matching arrays, concatenated."""
+    return each_array(lambda *arrays: np.concatenate(arrays), *trees)
+
+
+def each_array(function: Callable[..., Any], *trees: Any) -> Any:
+    """Apply `function` to matching arrays in nested dicts and sequences, which become lists."""
+    first = trees[0]
+    if isinstance(first, dict):
+        return {key: each_array(function, *(tree[key] for tree in trees)) for key in first}
+    if isinstance(first, list | tuple):
+        return [each_array(function, *branches) for branches in zip(*trees, strict=True)]
+    return None if first is None else function(*trees)
+
+
+def _copy_rows(source: Decisions, target: Decisions, rows: NDArray) -> None:
+    each_array(lambda new, old: old.__setitem__(rows, new), source, target)

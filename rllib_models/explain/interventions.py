@@ -1,0 +1,147 @@
+"""Edits to the game's own state: does attention change when, and only when, the policy does?"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from collectgame.collect.game import CollectGame
+from collectgame.collect.rules import ABSENT
+from collectgame.padding import own_part
+from collectgame.tracking.game import TrackingGame
+from collectgame.tracking.world import WAREHOUSES
+from rllib_models.explain.decisions import Arrays, over_episodes
+from rllib_models.explain.intervals import Interval
+from rllib_models.explain.probe import ROUNDING, Probe
+from rllib_models.explain.ranks import rank_correlation
+from rllib_models.explain.skipping import NotApplicable
+
+UNSEEN = -1
+"""In place of a token, for a thing that the agent cannot see."""
+
+Edit = tuple[int, Arrays]
+"""The token that a thing was on, and the parts of the game's state that change without it."""
+
+
+class Interventions(NamedTuple):
+    """Each array is `[edit]`. One edit takes one thing away from one decision."""
+
+    episode: NDArray
+    weight: NDArray
+    """The attention on the thing's token beforehand. NaN for the control, a thing out of sight."""
+    attention_change: NDArray
+    """The share of the attention that moved: total variation."""
+    p_change: NDArray
+    """The size of the change in p(a*)."""
+
+    def correlation(self) -> Interval:
+        """Between the two changes, over the edits in sight within each episode."""
+        episodes, seen = np.unique(self.episode), ~np.isnan(self.weight)
+        members = (seen & (self.episode == episode) for episode in episodes)
+        each = [rank_correlation(self.attention_change[m], self.p_change[m]) for m in members]
+        return over_episodes(np.array(each), episodes)
+
+    def groups(self) -> dict[str, dict[str, Interval]]:
+        """Both changes for things above the median of attention, for the rest, and the control."""
+        unseen = np.isnan(self.weight)
+        median = np.inf if unseen.all() else np.median(self.weight[~unseen])
+        members = {
+            "more attended": self.weight > median,
+            "less attended": self.weight <= median,
+            "out of sight": unseen,
+        }
+        changes = {"attention_change": self.attention_change, "p_change": self.p_change}
+        return {
+            group: {name: over_episodes(x[m], self.episode[m]) for name, x in changes.items()}
+            for group, m in members.items()
+        }
+
+
+def intervene(probes: Sequence[Probe], rng: np.random.Generator) -> Interventions:
+    """Take away each thing in sight in turn, and one that is out of sight as the control."""
+    parts = [part for probe in probes if (part := _intervene(probe, rng))]
+    if not parts:
+        raise NotApplicable("There was nothing to take away.")
+    return Interventions(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _intervene(probe: Probe, rng: np.random.Generator) -> Interventions | None:
+    team, snapshot = probe.team, probe.decisions.snapshot
+    if snapshot is None:
+        raise NotApplicable("Only the states of collect_v0 and tracking_v0 can be edited.")
+    assert probe.attention is not None
+    game = team.make_games(1)
+    edits: list[tuple[int, int, Arrays]] = []
+    for row in probe.rows.tolist():
+        state = {name: array[row] for name, array in snapshot.items()}
+        if isinstance(game, CollectGame):
+            possible = list(_without_pieces(game, probe, row, state))
+        else:
+            assert isinstance(game, TrackingGame)
+            possible = list(_without_targets(game, probe, row, state))
+        controls = [edit for edit in possible if edit[0] == UNSEEN]
+        chosen = [edit for edit in possible if edit[0] != UNSEEN]
+        chosen += [controls[rng.integers(len(controls))]] if controls else []
+        edits += [(row, token, state | changed) for token, changed in chosen]
+    if not edits:
+        return None
+
+    rows, tokens = np.array([edit[:2] for edit in edits]).T
+    game = team.make_games(len(edits))
+    game.restore({name: np.stack([state[name] for *_, state in edits]) for name in snapshot})
+    before = probe.observations[rows]
+    after = own_part(game.observe()[:, probe.agent], probe.policy.shape)
+    with torch.no_grad():
+        old, new = (probe.policy.encode(torch.from_numpy(x)).attention for x in (before, after))
+    assert old is not None and new is not None
+    return Interventions(
+        probe.decisions.episode[rows],
+        np.where(tokens == UNSEEN, np.nan, probe.attention[rows, tokens]),
+        ((new - old).mean(1).abs().sum(-1) / 2).numpy().round(ROUNDING),
+        np.abs(probe.p(rows, after) - probe.p(rows, before)).round(ROUNDING),
+    )
+
+
+def _without_pieces(game: CollectGame, probe: Probe, row: int, state: Arrays) -> Iterator[Edit]:
+    """Each object and each other agent, taken off the board."""
+    observation, agents = probe.observations[row], state["agents"]
+    top, left = view_corner(game, agents[probe.agent]).tolist()
+
+    def token(cell: Sequence[int], channel: int) -> int:
+        i, j = cell[0] - top, cell[1] - left
+        inside = 0 <= i < observation.shape[0] and 0 <= j < observation.shape[1]
+        return probe.tokens.owner[i, j, 0] if inside and observation[i, j, channel] else UNSEEN
+
+    for other, cell in enumerate(agents.tolist()):
+        if other != probe.agent:
+            rest = agents.copy()
+            rest[other] = ABSENT
+            yield token(cell, other), {"agents": rest}
+    for cell in np.argwhere(state["objects"]).tolist():
+        rest = state["objects"].copy()
+        rest[tuple(cell)] = False
+        yield token(cell, game.channels.index("objects")), {"objects": rest}
+
+
+def _without_targets(game: TrackingGame, probe: Probe, row: int, state: Arrays) -> Iterator[Edit]:
+    """Each target, sent to a corner where the agent cannot see it."""
+    agent, world = probe.team.agents[probe.agent], {name: x[None] for name, x in state.items()}
+    entities = {entity.name: entity for entity in game.layout(agent).entities}
+    for index, name in enumerate(game.scenario.names("target")):
+        if name == agent:
+            continue
+        flag, targets = entities[name].visible, state["targets"].copy()
+        for corner in WAREHOUSES:
+            targets["x"][index], targets["y"][index] = corner
+            game.restore(world | {"targets": targets[None]})
+            if game.observe()[0, probe.agent, flag] <= 0:
+                seen = probe.observations[row, flag] > 0
+                yield int(probe.tokens.owner[flag]) if seen else UNSEEN, {"targets": targets}
+                break
+
+
+def view_corner(game: CollectGame, cells: NDArray) -> NDArray:
+    """The map cell `[..., 2]` at the top left of the observation of a collector on `cells`."""
+    return cells - game.config.window // 2 if game.config.view == "local" else 0 * cells

@@ -1,0 +1,164 @@
+"""Class attention by kind of thing, and whether coworkers get more of it than roamers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collectgame.collect.game import CollectGame
+from collectgame.layout import Layout
+from collectgame.padding import own_part
+from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
+from rllib_models.explain.intervals import Interval
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.verdicts import Verdict, side
+from rllib_models.networks.team import Policy
+from rllib_models.team import Team, heatmaps
+
+CELL_KINDS = ("object", "coworker", "roamer", "wall", "self")
+
+
+@dataclass(frozen=True)
+class ClassAttention:
+    agents: tuple[str, ...]
+    episode: NDArray
+    """`[decision]`"""
+    weights: Arrays
+    """For each kind, `[decision, agent]`: the attention on one such token. NaN if none is seen."""
+    swap: NDArray | None
+    """`[decision, agent]`: a coworker's attention minus a roamer's, on one cell of one observation.
+
+    The two are met in different places, and attention is shared with whatever else is in sight, so
+    their plain means are no fair comparison. NaN unless exactly one other agent is in sight.
+    """
+
+    @cached_property
+    def by_kind(self) -> dict[str, Interval]:
+        return {kind: self._mean(values) for kind, values in self.weights.items()}
+
+    @cached_property
+    def swaps(self) -> tuple[Interval, list[Interval]] | None:
+        """Coworker minus roamer, for the team and for each agent."""
+        if self.swap is None:
+            return None
+        return self._mean(self.swap), [over_episodes(own, self.episode) for own in self.swap.T]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.swaps is None:
+            return None
+        overall, each = self.swaps
+        sides = [side(own) for own in each]
+        reason = (
+            f"On the same cell, coworker minus roamer is {overall:+.3f}. Of {len(each)} agents, "
+            f"{sides.count('above')} favour coworkers and {sides.count('below')} roamers."
+        )
+        if {"above", "below"} <= set(sides):
+            return Verdict("mixed", "The agents differ over coworkers and roamers", reason)
+        match side(overall):
+            case "above":
+                return Verdict("good", "Coworkers get more attention than roamers", reason)
+            case "below":
+                return Verdict("bad", "Roamers get more attention than coworkers", reason)
+        return Verdict("unknown", "Coworkers and roamers are not told apart", reason)
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"verdict": self.verdict, "by_kind": self.by_kind}
+        if self.swaps:
+            each = dict(zip(self.agents, self.swaps[1], strict=True))
+            summary["coworker_minus_roamer"] = {"team": self.swaps[0], "agents": each}
+        return summary
+
+    def _mean(self, values: NDArray) -> Interval:
+        return over_episodes(values.ravel(), self.episode.repeat(len(self.agents)))
+
+
+def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
+    """For the cells of the collection game, or the entities of a vector. Heads are averaged."""
+    if team.blueprint.encoder != "eda3":
+        raise NotApplicable("Only eDA3 has class attention.")
+    weights: Arrays = {}
+    swap = np.full(decisions.alive.shape, np.nan)
+    for index, (agent, layout) in enumerate(zip(team.agents, layouts(team), strict=True)):
+        policy, rows = team.policy(agent), np.flatnonzero(decisions.alive[:, index])
+        seen = own_part(decisions.observations[rows, index], policy.shape)
+        if not len(rows):
+            continue
+        if layout.entities:
+            members = _entities_by_kind(seen, layout)
+        else:
+            kinds = _channel_kinds(team, agent, layout)
+            members = _cells_by_kind(seen, kinds)
+            swap[rows, index] = _coworker_minus_roamer(policy, seen, kinds)
+        attention = _attention(policy, seen)
+        for kind, tokens in members.items():
+            column = weights.setdefault(kind, np.full(decisions.alive.shape, np.nan))
+            total = (attention[:, : tokens.shape[1]] * tokens).sum(1)
+            column[rows, index] = total / np.where(tokens.any(1), tokens.sum(1), np.nan)
+    weights = {kind: values for kind, values in weights.items() if not np.isnan(values).all()}
+    swapped = None if np.isnan(swap).all() else swap
+    return ClassAttention(team.agents, decisions.episode, weights, swapped)
+
+
+def _attention(policy: Policy, observations: NDArray) -> NDArray:
+    """`[n, token]`"""
+    parts = np.split(observations, range(512, len(observations), 512))
+    weights = np.concatenate([heatmaps(policy, part)["class_"].weights for part in parts])
+    return weights.mean(1).reshape(len(observations), -1)
+
+
+def _channel_kinds(team: Team, agent: str, layout: Layout) -> NDArray:
+    game = team.make_games(1)
+    game.close()
+    if not isinstance(game, CollectGame):
+        raise NotApplicable("The game does not say what kinds of thing its cells hold.")
+    if layout.patch_size > 1:
+        raise NotApplicable(
+            f"A patch of {layout.patch_size} × {layout.patch_size} cells holds several kinds of "
+            "thing at once. Use a team with the local view."
+        )
+    return np.array(game.channel_kinds(agent))
+
+
+def _cells_by_kind(observations: NDArray, kinds: NDArray) -> Arrays:
+    """For each kind, `[n, token]`: the cells that hold it and nothing else."""
+    held = observations.reshape(len(observations), -1, len(kinds)) != 0
+    count = held.sum(-1)
+    alone = {kind: held[..., kinds == kind].any(-1) & (count == 1) for kind in CELL_KINDS}
+    return alone | {"floor": count == 0}
+
+
+def _entities_by_kind(observations: NDArray, layout: Layout) -> Arrays:
+    """For each kind, `[n, entity]`: those in sight."""
+    members: Arrays = {}
+    for token, entity in enumerate(layout.entities):
+        own = members.setdefault(
+            entity.kind, np.zeros((len(observations), len(layout.entities)), bool)
+        )
+        own[:, token] = entity.visible is None or observations[:, entity.visible] > 0
+    return members
+
+
+def _coworker_minus_roamer(policy: Policy, observations: NDArray, kinds: NDArray) -> NDArray:
+    """`[n]`. The one other agent in sight is replaced by each coworker and roamer in turn."""
+    gaps, others = np.full(len(observations), np.nan), np.isin(kinds, ("coworker", "roamer"))
+    found = observations[..., others].any(-1).reshape(len(observations), -1)
+    rows = np.flatnonzero(found.sum(1) == 1)
+    if not (len(rows) and {"coworker", "roamer"} <= set(kinds)):
+        return gaps
+    cells, each = found[rows].argmax(1), np.arange(len(rows))
+
+    def weight_as(channel: int) -> NDArray:
+        edited = observations[rows] * ~others
+        edited.reshape(len(rows), -1, len(kinds))[each, cells, channel] = 1
+        return _attention(policy, edited)[each, cells]
+
+    coworker, roamer = (
+        np.mean([weight_as(channel) for channel in np.flatnonzero(kinds == kind).tolist()], 0)
+        for kind in ("coworker", "roamer")
+    )
+    gaps[rows] = coworker - roamer
+    return gaps

@@ -1,0 +1,165 @@
+"""Whether a receiver acts on a message: hold all else, and put another message in its place."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
+from rllib_models.explain.intervals import Interval
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.verdicts import Verdict, side
+from rllib_models.networks.team import Steps
+from rllib_models.team import Team
+
+REPLACEMENTS = 8
+NOTICEABLE_CHANGE = 0.01
+"""The least change in p that counts as listening. Even untrained receivers change a little."""
+
+
+@dataclass(frozen=True)
+class Listening:
+    agents: tuple[str, ...]
+    episode: NDArray
+    """`[decision]`"""
+    values: Arrays
+    """Each `[decision, receiver, sender]`, and NaN where no other agent's message arrived.
+
+    "attention" is the weight on the sender, "change" the total variation in p when its message is
+    replaced, "flips" the share of replacements that change the action, and "influence" is in nats.
+    """
+
+    @cached_property
+    def scores(self) -> dict[str, Interval]:
+        """Over all pairs."""
+        episode = self.episode.repeat(len(self.agents) ** 2)
+        return {name: over_episodes(x.ravel(), episode) for name, x in self.values.items()}
+
+    @cached_property
+    def pairs(self) -> dict[tuple[int, int], dict[str, Interval]]:
+        """By (receiver, sender)."""
+        heard = np.argwhere(~np.isnan(self.values["change"]).all(0)).tolist()
+        return {
+            (r, s): {
+                name: over_episodes(x[:, r, s], self.episode) for name, x in self.values.items()
+            }
+            for r, s in heard
+        }
+
+    @property
+    def verdict(self) -> Verdict:
+        change, flips = self.scores["change"], self.scores["flips"]
+        reason = f"Replacing a message moves p by {change:.3f} and flips {flips:.1%} of actions."
+        match side(change, NOTICEABLE_CHANGE):
+            case "above":
+                return Verdict("good", "Receivers listen", reason)
+            case "below":
+                return Verdict("bad", "Receivers hardly listen", reason)
+        return Verdict("unknown", "Receivers are not shown to listen", reason)
+
+    def summary(self) -> dict[str, Any]:
+        pairs = [
+            {"receiver": self.agents[r], "sender": self.agents[s], **scores}
+            for (r, s), scores in self.pairs.items()
+        ]
+        return {"verdict": self.verdict, **self.scores, "pairs": pairs}
+
+
+def gates(team: Team, decisions: Decisions) -> dict[str, Interval]:
+    """Each receiver's σ: 0 takes the sender's observation, and 1 its hidden message."""
+    if "gate" not in decisions.traces:
+        raise NotApplicable("The team has no channel.")
+    sigma = np.where(decisions.alive, decisions.traces["gate"], np.nan).T
+    return {a: over_episodes(x, decisions.episode) for a, x in zip(team.agents, sigma, strict=True)}
+
+
+def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) -> Listening:
+    """Replace each sender's message in up to `most` decisions by others that it really sent."""
+    rng, count = np.random.default_rng(seed), len(team.agents)
+    sent = senders(team, decisions)
+    rows = np.sort(rng.permutation(len(sent))[:most])
+    arrived = decisions.draws["links"] & sent[:, None] & decisions.alive[..., None]
+    arrived = arrived[rows] & ~np.eye(count, dtype=bool)
+    if not arrived.any():
+        raise NotApplicable("No message from another agent ever arrived.")
+    scores = np.zeros((3, len(rows), count, count))
+    actor, repeated = team.make_actor(1), rows.repeat(REPLACEMENTS)
+    steps, memory = decisions.inputs(repeated)
+    for sender in np.flatnonzero(arrived.any((0, 1))).tolist():
+        replaced = np.broadcast_to(np.arange(count) == sender, (len(repeated), count))
+        donors = draw_donors(sent, len(repeated), rng, repeated)
+        thought = actor.think(replace_messages(steps, replaced, decisions, donors), memory)
+        for receiver, policy in enumerate(team.network.policies):
+            real = torch.from_numpy(decisions.preferences[receiver][rows]).double()[:, None]
+            other = thought.preferences[receiver].double().unflatten(0, (len(rows), -1))
+            if (log_std := getattr(policy.head, "log_std", None)) is None:
+                found = discrete_scores(real, other)
+            else:
+                found = gaussian_scores(real, other, log_std.detach().exp())
+            scores[:, :, receiver, sender] = torch.stack(found).numpy()
+    named = {"attention": decisions.traces["listening"][rows].mean(1)}
+    named |= dict(zip(("change", "flips", "influence"), scores, strict=True))
+    values = {name: np.where(arrived, x, np.nan) for name, x in named.items()}
+    return Listening(team.agents, decisions.episode[rows], values)
+
+
+def discrete_scores(real: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Change, flips, influence `[n]` from logits `[n, 1, action]` and `[n, message, action]`."""
+    p = other.softmax(-1)
+    change = (p - real.softmax(-1)).abs().sum(-1).mean(1) / 2
+    flips = (other.argmax(-1) != real.argmax(-1)).double().mean(1)
+    influence = (p.xlogy(p) - p.xlogy(p.mean(1, keepdim=True))).sum(-1).mean(1)
+    return change, flips, influence.clamp(min=0)
+
+
+def gaussian_scores(real: Tensor, other: Tensor, std: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The same from means. An action flips if it moves by more than one deviation.
+
+    The mixture over messages has no closed form, so influence is measured from the Gaussian with
+    the same mean and variances. That is an upper bound, and still 0 for a deaf receiver.
+    """
+    distance = ((other - real) / std).norm(dim=-1)
+    influence = (other.var(1, correction=0) / std**2).log1p().sum(-1) / 2
+    return torch.erf(distance / math.sqrt(8)).mean(1), (distance > 1).double().mean(1), influence
+
+
+def senders(team: Team, decisions: Decisions) -> NDArray:
+    """`[decision, sender]`: whose message was due to arrive."""
+    if team.blueprint.tarmac is None or "listening" not in decisions.traces:
+        raise NotApplicable("The team's agents send each other no messages.")
+    return decisions.alive & (decisions.age > team.blueprint.tarmac.delay)[:, None]
+
+
+def draw_donors(
+    sent: NDArray, count: int, rng: np.random.Generator, avoid: NDArray | None = None
+) -> NDArray:
+    """`[count, sender]`: decisions in which that sender spoke, other than `avoid` `[count]`."""
+    donors = np.zeros((count, sent.shape[1]), np.int64)
+    for sender, spoke in enumerate(sent.T):
+        if len(pool := np.flatnonzero(spoke)):
+            picks = rng.integers(len(pool), size=count)
+            donors[:, sender] = pool[picks - (pool[picks] == avoid)]
+    return donors
+
+
+def replace_messages(steps: Steps, replaced: NDArray, source: Decisions, donors: NDArray) -> Steps:
+    """Where `replaced` `[env, sender]`, what arrives is what did in `source`'s rows `donors`."""
+    each, mask = np.arange(donors.shape[1]), torch.tensor(replaced)
+    o = torch.from_numpy(source.traces["observation"][donors, each])
+    h = torch.from_numpy(source.traces["message"][donors, :, each]).transpose(1, 2)
+    zero = torch.zeros(())
+    draws = {
+        "gain": (~mask).float()[None],
+        "observation_noise": o[None].where(
+            mask[..., None], steps.draws.get("observation_noise", zero)
+        ),
+        "message_noise": h[None].where(
+            mask[:, None, :, None], steps.draws.get("message_noise", zero)
+        ),
+    }
+    return steps._replace(draws=steps.draws | draws)

@@ -1,0 +1,117 @@
+"""Positional attention beside where agents go and what they saw: the paper's Figures 5 to 8."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collectgame.collect.game import CollectGame
+from rllib_models.evaluation import Episodes, batches
+from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.ranks import rank_correlation
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.team import Team, heatmaps
+
+
+@dataclass(frozen=True)
+class Territories:
+    agents: tuple[str, ...]
+    episodes: int
+    walls: NDArray
+    """`[row, column]`"""
+    visits: NDArray
+    """`[agent, row, column]`: steps that ended on each cell."""
+    collected: NDArray
+    """`[agent, row, column]`: objects taken there."""
+    positional: list[NDArray] | None
+    """For each agent, `[head, row, col]`, if the encoder is eDA3."""
+    correlation: NDArray | None
+    """`[agent]`, in the relative view: rank correlation of attention with visits, over patches."""
+
+
+@dataclass(frozen=True)
+class Experience:
+    agents: tuple[str, ...]
+    positional: list[NDArray]
+    """For each agent, `[head, row, col]`."""
+    counts: list[NDArray]
+    """For each agent, `[row, column, channel]`: how often the entry was not 0 in training."""
+    channels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Development:
+    agents: tuple[str, ...]
+    steps: list[int]
+    """How long each checkpoint had trained."""
+    positional: list[NDArray]
+    """For each agent, `[checkpoint, head, row, col]`."""
+
+
+def positional_attention(team: Team) -> list[NDArray]:
+    """For each agent, `[head, row, col]`. It does not depend on the observation."""
+    policies = team.network.policies
+    if team.blueprint.encoder != "eda3" or any(len(policy.shape) != 3 for policy in policies):
+        raise NotApplicable("It needs eDA3's positional attention over a grid.")
+    blanks = ((policy, np.zeros((1, *policy.shape), np.float32)) for policy in policies)
+    return [heatmaps(policy, blank)["positional"].weights[0] for policy, blank in blanks]
+
+
+def territories(
+    team: Team,
+    episodes: int = 1000,
+    seed: int = 0,
+    epsilon: float = 0.0,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Territories:
+    """Figures 5 and 6: where each collector walks and collects."""
+    game = team.make_games(1)
+    game.close()
+    if not isinstance(game, CollectGame):
+        raise NotApplicable("Only collect_v0 has a map to walk and collect on.")
+    visits, collected = np.zeros((2, len(team.agents), *game.board.walls.shape), np.int64)
+
+    def count(batch: Episodes) -> None:
+        # These episodes all end together, so no game restarts before its last step is counted.
+        if batch.outcome is not None and (cells := batch.game.positions()) is not None:
+            where = (np.arange(len(team.agents)), cells[..., 0], cells[..., 1])
+            np.add.at(visits, where, 1)
+            np.add.at(collected, where, batch.outcome.measures["objects_collected"])
+            on_progress(visits[0].sum() / (episodes * game.config.max_cycles))
+
+    for batch in batches(team, episodes, seed, epsilon):
+        for _ in batch:
+            count(batch)
+        count(batch)
+
+    positional = positional_attention(team) if team.blueprint.encoder == "eda3" else None
+    correlation = None
+    if positional and game.config.view == "relative":
+        tokens = team.network.policies[0].encoder.tokens
+        assert tokens
+        walked = [np.bincount(tokens.owner[..., 0].ravel(), own.ravel()) for own in visits]
+        attended = [heads.mean(0).ravel() for heads in positional]
+        correlation = rank_correlation(np.array(attended), np.array(walked))
+    walls = game.board.walls
+    return Territories(team.agents, episodes, walls, visits, collected, positional, correlation)
+
+
+def experience(team: Team) -> Experience:
+    """Figures 7 and 8: what each agent observed in training, channel by channel."""
+    positional = positional_attention(team)
+    if not any(counts.any() for counts in team.observation_counts.values()):
+        raise NotApplicable("The team's file holds no observation counts from training.")
+    counts = [team.observation_counts[agent] for agent in team.agents]
+    numbered = tuple(f"channel {index}" for index in range(max(c.shape[-1] for c in counts)))
+    return Experience(team.agents, positional, counts, layouts(team)[0].channels or numbered)
+
+
+def development(team: Team) -> Development:
+    """Positional attention from checkpoint to checkpoint."""
+    history = team.history()
+    maps = [positional_attention(earlier) for earlier in history]
+    if len(history) < 2:
+        raise NotApplicable("No earlier teams lie beside this one. Give the run's own folder.")
+    steps = [earlier.description.steps_trained or 0 for earlier in history]
+    return Development(team.agents, steps, [np.stack(own) for own in zip(*maps, strict=True)])

@@ -1,0 +1,119 @@
+"""One agent's decisions made again on edited observations, with its memory and messages held."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from collectgame.layout import Layout
+from collectgame.padding import own_part
+from rllib_models.explain.backgrounds import background, default_tokens
+from rllib_models.explain.decisions import Decisions
+from rllib_models.team import Team
+
+ENTRIES_AT_ONCE = 2**21
+"""Passes are made in batches of about this many observed numbers."""
+GRADIENT_STEPS = 16
+ROUNDING = 6
+"""Decimals of p that count. Beyond them, float32 would rank tokens that make no difference."""
+
+
+def usual_temperature(team: Team, decisions: Decisions) -> float:
+    """T in p = softmax(Q / T): the median spread of the action values. A PPO policy has T = 1.
+
+    Action values come in the game's own units, so no fixed T would suit every game.
+    """
+    if team.blueprint.head.kind == "ppo":
+        return 1.0
+    spreads = [q[decisions.alive[:, i]].std(-1) for i, q in enumerate(decisions.preferences)]
+    return float(f"{np.median(np.concatenate(spreads)):.2g}") or 1.0
+
+
+class Probe:
+    """Measures p(a*), where a* is the action that the agent preferred in the real decision.
+
+    For continuous actions, p(a*) is the policy's density at a* as a share of its peak.
+    """
+
+    def __init__(
+        self, team: Team, agent: int, decisions: Decisions, layout: Layout, temperature: float
+    ) -> None:
+        self.team, self.agent, self.decisions = team, agent, decisions
+        self.layout, self.temperature = layout, temperature
+        self.policy = policy = team.network.policies[agent]
+        self.observations = own_part(decisions.observations[:, agent], policy.shape)
+        self.rows = np.arange(len(self.observations))
+        self.tokens = policy.encoder.tokens or default_tokens(policy.shape, layout)
+        self.background = background(self.observations, layout)
+        self.occupied = self._by_token(self.observations != self.background) > 0
+        """`[decision, token]`: where removing the token changes the observation."""
+        heads = decisions.attention[agent]
+        self.attention = None if heads is None else heads.mean(1)[:, 1:]
+        """`[decision, token]`: the mean over the heads."""
+
+    @torch.no_grad()
+    def p(self, rows: NDArray, observations: NDArray) -> NDArray:
+        """p(a*) `[n]` if the decisions `rows` had been made on `observations`."""
+        return self._p(rows, torch.from_numpy(observations)).numpy()
+
+    def p_without(self, removed: NDArray) -> NDArray:
+        """p(a*) `[decision, variant]` with the tokens `[decision, variant, token]` removed."""
+        # Removing an empty token changes nothing, so most variants of a decision are the same.
+        count, variants, _ = removed.shape
+        masks = (removed & self.occupied[:, None]).reshape(count * variants, -1)
+        rows = self.rows.repeat(variants)
+        keys = np.hstack([rows[:, None].view(np.uint8), np.packbits(masks, axis=1)])
+        _, distinct, same = np.unique(keys.view(f"V{keys.shape[1]}").ravel(), True, True)
+        found = []
+        for some in self._batches(distinct):
+            gone = masks[some][:, self.tokens.owner]
+            edited = np.where(gone, self.background, self.observations[rows[some]])
+            found.append(self.p(rows[some], edited))
+        return np.concatenate(found)[same].reshape(count, variants)
+
+    @cached_property
+    def occlusion(self) -> NDArray:
+        """`[decision, token]`: how far p(a*) falls when that token alone is removed."""
+        count = len(self.tokens)
+        each = np.eye(1 + count, count, k=-1, dtype=bool)
+        p = self.p_without(np.broadcast_to(each, (len(self.rows), *each.shape)))
+        return (p[:, :1] - p[:, 1:]).round(ROUNDING)
+
+    def integrated_gradients(self) -> NDArray:
+        """`[decision, token]`: each token's part in p(a*), on the line from the background."""
+        start, parts = torch.tensor(self.background, dtype=torch.float32), []
+        fractions = (torch.arange(GRADIENT_STEPS) + 0.5) / GRADIENT_STEPS
+        for rows in self._batches(self.rows, GRADIENT_STEPS):
+            change = torch.from_numpy(self.observations[rows]) - start
+            line = (start + torch.einsum("n...,s->ns...", change, fractions)).requires_grad_()
+            p = self._p(rows.repeat(GRADIENT_STEPS), line.flatten(0, 1)).sum()
+            # A user's encoder may have no gradient at all.
+            slopes = torch.autograd.grad(p, line, allow_unused=True, materialize_grads=True)[0]
+            parts.append(self._by_token((slopes.mean(1) * change).numpy()))
+        return np.concatenate(parts).round(ROUNDING)
+
+    def _p(self, rows: NDArray, observations: Tensor) -> Tensor:
+        if self.policy.core is None:
+            preferences = self.policy(observations)
+        else:
+            steps, memory = self.decisions.inputs(rows)
+            slots = steps.observations[0].to(observations.dtype)
+            own_part(slots[:, self.agent], self.policy.shape)[:] = observations
+            result = self.team.network(steps._replace(observations=slots[None]), memory)
+            preferences = self.policy.head(result.features[self.agent][0])
+        real = torch.from_numpy(self.decisions.preferences[self.agent][rows])
+        if (log_std := getattr(self.policy.head, "log_std", None)) is not None:
+            return torch.exp(-(((preferences - real) / log_std.exp()) ** 2).sum(-1) / 2)
+        p = (preferences / self.temperature).softmax(-1)
+        return p.gather(-1, real.argmax(-1, keepdim=True)).squeeze(-1)
+
+    def _batches(self, items: NDArray, cost: int = 1) -> list[NDArray]:
+        size = max(1, min(2048, ENTRIES_AT_ONCE // self.background.size) // cost)
+        return np.split(items, range(size, len(items), size))
+
+    def _by_token(self, entries: NDArray) -> NDArray:
+        """Sum `[n, *shape]` within each token, to `[n, token]`."""
+        owner, count = self.tokens.owner.ravel(), len(self.tokens)
+        return np.array([np.bincount(owner, one.ravel(), count) for one in entries])

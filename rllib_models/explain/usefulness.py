@@ -1,0 +1,114 @@
+"""What the messages are worth: the return on the same episodes as the channel is spoilt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+from collectgame.settings import UsageError
+from rllib_models.evaluation import evaluate
+from rllib_models.explain.decisions import Arrays, Decisions
+from rllib_models.explain.intervals import Interval, difference, interval
+from rllib_models.explain.side_by_side import play_side_by_side
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.verdicts import Verdict, side
+from rllib_models.team import Team
+
+SILENT = "trained without"
+
+
+@dataclass(frozen=True)
+class Usefulness:
+    returns: Arrays
+    """Each `[episode]`, on paired seeds: "intact", "muted", "shuffled", "noised" and `SILENT`."""
+    curves: dict[str, dict[float, NDArray]]
+    """For "noise" and "dropout", the returns `[episode]` at each level."""
+    trained: dict[str, float]
+    """The level of each in training."""
+
+    @cached_property
+    def scores(self) -> dict[str, dict[str, Interval]]:
+        """For each condition, the return and its paired difference from "intact"."""
+        intact = self.returns["intact"]
+        return {
+            name: {"return": interval(x), "difference": difference(x, intact, paired=True)}
+            for name, x in self.returns.items()
+        }
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if "shuffled" not in self.returns:
+            return None
+        shuffled, muted = (self.scores[name]["difference"] for name in ("shuffled", "muted"))
+        reason = (
+            f"Shuffling them changes the return by {shuffled:+.1f}, and muting by {muted:+.1f}."
+        )
+        # Training never saw silence, so a loss from muting alone does not show that content counts.
+        match side(shuffled), side(muted):
+            case "below", _:
+                return Verdict("good", "The messages help", reason)
+            case "above", _:
+                return Verdict("bad", "The messages do harm", reason)
+            case _, "below":
+                return Verdict("mixed", "Silence hurts, but content is not shown to help", reason)
+        return Verdict("unknown", "The messages are not shown to help", reason)
+
+    def summary(self) -> dict[str, Any]:
+        curves = {
+            name: [{"level": level, "return": interval(x)} for level, x in curve.items()]
+            for name, curve in self.curves.items()
+        }
+        episodes = len(self.returns["intact"])
+        return {"verdict": self.verdict, "episodes": episodes, "conditions": self.scores, **curves}
+
+
+def usefulness(
+    team: Team,
+    decisions: Decisions,
+    episodes: int = 100,
+    seed: int = 0,
+    epsilon: float = 0.0,
+    silent: Team | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Usefulness:
+    """Shuffled messages come from `decisions`. `silent` is a team trained without a channel."""
+    core = team.blueprint.tarmac or team.blueprint.relay
+    if core is None or core.message == "none":
+        raise NotApplicable("The team has no channel.")
+    talks = team.blueprint.tarmac is not None and len(team.agents) > 1
+    trained = {name: getattr(core, name) for name in ("noise", "dropout")[: 1 + talks]}
+    loud = max(1.0, 2 * core.noise)  # a hidden message lies within ±1
+    levels = {"noise": (0, loud / 4, loud / 2, loud), "dropout": (0, 0.5, 0.75, 1)}
+    channels = [(name, x) for name in trained for x in levels[name] if x != trained[name]]
+    variants = [team, *(team.under({"channel": {name: x}}) for name, x in channels)]
+    # Alone, the relay's one agent has nobody whose messages could be muted or shuffled.
+    if talks:
+        variants.append(team)
+    source = decisions if talks else None
+    intact, *others = play_side_by_side(variants, source, episodes, seed, epsilon, on_progress)
+
+    curves = {name: {level: intact} for name, level in trained.items()}
+    for (name, level), played in zip(channels, others, strict=False):
+        curves[name][level] = played
+    returns = {"intact": intact}
+    if talks:
+        returns |= {"muted": curves["dropout"][1], "shuffled": others[-1]}
+    returns["noised"] = curves["noise"][loud]
+    if silent:
+        check_silent(team, silent)
+        returns[SILENT] = evaluate(silent, episodes, seed, epsilon).figures["episode_return"]
+    return Usefulness(returns, {k: dict(sorted(c.items())) for k, c in curves.items()}, trained)
+
+
+def check_silent(team: Team, silent: Team) -> None:
+    """Refuse a control that has a channel, or whose returns come from another game."""
+    talking = silent.blueprint.tarmac
+    if silent.blueprint.relay or (talking and talking.message != "none"):
+        raise UsageError(f"{silent.path} has a channel. Give a team trained with message: none.")
+    if silent.description.game != team.description.game:
+        raise UsageError(
+            f"{silent.path} was trained on another game or other settings than {team.path}, so "
+            "their returns cannot be compared. Train it with the same env and env_config."
+        )
