@@ -39,6 +39,7 @@ def explain(
     epsilon: Annotated[
         float | None, Option(metavar="E", help="The share of random actions [0.05; 0 for PPO].")
     ] = None,
+    explore: Annotated[bool, Option("--explore", help="Sample a PPO team's actions.")] = False,
     temperature: Annotated[
         float | None, Option(metavar="T", help="Of softmax(Q / T) [the usual spread of Q].")
     ] = None,
@@ -67,11 +68,12 @@ def explain(
         found = analyse(
             load(team, modules).under(overrides),
             [read_situation(file) for file in situations or []],
-            silent and load(silent, modules).under(game),
+            load(silent, modules).under(game) if silent else None,
             on_progress,
             episodes=episodes,
             seed=seed,
             epsilon=epsilon,
+            explore=explore,
             temperature=temperature,
         )
         plates = figures(found) if page or folder else {}

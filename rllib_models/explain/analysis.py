@@ -41,6 +41,8 @@ class Terms(Settings):
     seed: NonNegativeInt = 0
     epsilon: float | None = Field(None, ge=0, le=1)
     """By default the paper's 0.05 for Q-learning, which can walk in circles at 0, and 0 for PPO."""
+    explore: bool = False
+    """Whether a PPO team samples its actions."""
     temperature: PositiveFloat | None = None
 
 
@@ -51,6 +53,7 @@ class Explanation:
     team: Team
     seed: int
     epsilon: float
+    explore: bool
     sample: Sample
     faithfulness: Faithfulness
     situations: list[Staged] | None
@@ -79,6 +82,7 @@ class Explanation:
                 "episodes": len(returns),
                 "seed": self.seed,
                 "epsilon": self.epsilon,
+                "explore": self.explore,
                 "episode_return": interval(returns),
                 "faithfulness": self.faithfulness.summary(),
                 "class_attention": self.class_attention and self.class_attention.summary(),
@@ -110,6 +114,7 @@ def analyse(
         raise UsageError("temperature: a PPO team has probabilities of its own. Leave it out.")
     seed = given.seed
     epsilon = (0.0 if ppo else PAPER_EPSILON) if given.epsilon is None else given.epsilon
+    play = (seed, epsilon, given.explore)
 
     def attempt(name: str, analysis: Callable[..., T], *arguments: Any) -> T | None:
         on_progress(name, 0)
@@ -128,7 +133,7 @@ def analyse(
 
     on_progress("Playing", 0)
     sampled, paired, walked = (given.episodes,) * 3 if given.episodes else _budget(team, seed)
-    played = sample(team, sampled, DECISIONS_KEPT // max(sampled, 40), seed, epsilon)
+    played = sample(team, sampled, DECISIONS_KEPT // max(sampled, 40), *play)
     decisions = played.decisions
     on_progress("Faithfulness", 0)
     scores = faithfulness(team, decisions, max(800, 4 * sampled), given.temperature, seed)
@@ -137,18 +142,18 @@ def analyse(
     if kinds and kinds.swap is None and team.description.game.name == "collect_v0":
         skipped["Coworkers against roamers"] = "It needs both, and one of them alone in sight."
     report = partial(on_progress, "Territories")
-    territories = attempt("Territories", positional.territories, walked, seed, epsilon, report)
+    territories = attempt("Territories", positional.territories, walked, *play, report)
     experience = attempt("Observations in training", positional.experience)
     development = attempt("Development of positional attention", positional.development)
     sigma = attempt("Gates", gates, decisions)
     heard = attempt("Listening and influence", listening, decisions, max(400, 2 * sampled), seed)
     name = "Usefulness of messages"
     report = partial(on_progress, name)
-    worth = attempt(name, usefulness, decisions, paired, seed, epsilon, silent, report)
+    worth = attempt(name, usefulness, decisions, paired, *play, silent, report)
     if heard and not silent:
         skipped["A team trained without messages"] = "None was given. Name one with --silent."
-    found = (staged, kinds, territories, experience, development, sigma, heard, worth)
-    return Explanation(team, seed, epsilon, played, scores, *found, skipped)
+    found: Any = (staged, kinds, territories, experience, development, sigma, heard, worth)
+    return Explanation(team, *play, played, scores, *found, skipped)
 
 
 def _budget(team: Team, seed: int) -> tuple[int, int, int]:

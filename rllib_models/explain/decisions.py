@@ -17,7 +17,7 @@ from rllib_models.team import Team
 
 Arrays = dict[str, NDArray]
 
-LONGEST_STORY = 250
+LONGEST_STORY = 200
 
 
 class Decisions(NamedTuple):
@@ -72,13 +72,18 @@ class Sample(NamedTuple):
 
 
 def sample(
-    team: Team, episodes: int = 100, per_episode: int = 40, seed: int = 0, epsilon: float = 0.0
+    team: Team,
+    episodes: int = 100,
+    per_episode: int = 40,
+    seed: int = 0,
+    epsilon: float = 0.0,
+    explore: bool = False,
 ) -> Sample:
     """Play `episodes`, and keep up to `per_episode` decisions of each."""
     rng, first, stride = np.random.default_rng(seed), 0, 1
     parts, figures, actions = [], [], []
     story: list[Decisions] = []
-    for batch in batches(team, episodes, seed, epsilon):
+    for batch in batches(team, episodes, seed, epsilon, explore):
         size = batch.game.num_envs
         filled = np.zeros(size * per_episode, bool)
         for step, (decision, playing) in enumerate(batch):

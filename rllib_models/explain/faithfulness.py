@@ -15,7 +15,7 @@ from rllib_models.explain.interventions import Interventions, intervene
 from rllib_models.explain.probe import Probe, usual_temperature
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable
-from rllib_models.explain.verdicts import Check, Verdict, judge_heatmap
+from rllib_models.explain.verdicts import Check, Verdict, judge_heatmap, side
 from rllib_models.team import Team
 
 BASELINES = ("occupied first", "random")
@@ -77,7 +77,15 @@ class Faithfulness:
 
     @property
     def verdict(self) -> Verdict:
-        return judge_heatmap(self.subject, self.checks)
+        verdict = judge_heatmap(self.subject, self.checks)
+        own = self.deletion[self.subject]
+        better = [
+            name
+            for name in ("occlusion", "integrated gradients")
+            if side(self._area(self.deletion[name] - own)) == "below"
+        ]
+        rivals = f" Better at deletion: {', '.join(better)}." if better else ""
+        return verdict._replace(reason=verdict.reason + rivals)
 
     def summary(self) -> dict[str, Any]:
         checks = {k: c._asdict() | {"outcome": c.outcome} for k, c in self.checks.items()}

@@ -29,6 +29,8 @@ class Interventions(NamedTuple):
     """Each array is `[edit]`. One edit takes one thing away from one decision."""
 
     episode: NDArray
+    decision: NDArray
+    """A number that the edits of one decision share. They lie together."""
     weight: NDArray
     """The attention on the thing's token beforehand. NaN for the control, a thing out of sight."""
     attention_change: NDArray
@@ -37,11 +39,15 @@ class Interventions(NamedTuple):
     """The size of the change in p(a*)."""
 
     def correlation(self) -> Interval:
-        """Between the two changes, over the edits in sight within each episode."""
-        episodes, seen = np.unique(self.episode), ~np.isnan(self.weight)
-        members = (seen & (self.episode == episode) for episode in episodes)
-        each = [rank_correlation(self.attention_change[m], self.p_change[m]) for m in members]
-        return over_episodes(np.array(each), episodes)
+        """Between the two changes, among the things in sight in one decision.
+
+        Across decisions any heatmap would score, since both are large when little is in sight.
+        """
+        starts = np.flatnonzero(np.diff(self.decision, prepend=-1))
+        seen = ~np.isnan(self.weight)
+        edits = [own[seen[own]] for own in np.split(np.arange(len(seen)), starts[1:])]
+        each = [rank_correlation(self.attention_change[own], self.p_change[own]) for own in edits]
+        return over_episodes(np.array(each), self.episode[starts])
 
     def groups(self) -> dict[str, dict[str, Interval]]:
         """Both changes for things above the median of attention, for the rest, and the control."""
@@ -98,6 +104,7 @@ def _intervene(probe: Probe, rng: np.random.Generator) -> Interventions | None:
     assert old is not None and new is not None
     return Interventions(
         probe.decisions.episode[rows],
+        rows * len(team.agents) + probe.agent,
         np.where(tokens == UNSEEN, np.nan, probe.attention[rows, tokens]),
         ((new - old).mean(1).abs().sum(-1) / 2).numpy().round(ROUNDING),
         np.abs(probe.p(rows, after) - probe.p(rows, before)).round(ROUNDING),

@@ -13,6 +13,7 @@ from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
+from rllib_models.explain.probe import ROUNDING
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.networks.team import Policy
@@ -160,5 +161,5 @@ def _coworker_minus_roamer(policy: Policy, observations: NDArray, kinds: NDArray
         np.mean([weight_as(channel) for channel in np.flatnonzero(kinds == kind).tolist()], 0)
         for kind in ("coworker", "roamer")
     )
-    gaps[rows] = coworker - roamer
+    gaps[rows] = (coworker - roamer).round(ROUNDING)
     return gaps

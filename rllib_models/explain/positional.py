@@ -63,6 +63,7 @@ def territories(
     episodes: int = 1000,
     seed: int = 0,
     epsilon: float = 0.0,
+    explore: bool = False,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Territories:
     """Figures 5 and 6: where each collector walks and collects."""
@@ -80,7 +81,7 @@ def territories(
             np.add.at(collected, where, batch.outcome.measures["objects_collected"])
             on_progress(visits[0].sum() / (episodes * game.config.max_cycles))
 
-    for batch in batches(team, episodes, seed, epsilon):
+    for batch in batches(team, episodes, seed, epsilon, explore):
         for _ in batch:
             count(batch)
         count(batch)

@@ -17,7 +17,7 @@ ENTRIES_AT_ONCE = 2**21
 """Passes are made in batches of about this many observed numbers."""
 GRADIENT_STEPS = 16
 ROUNDING = 6
-"""Decimals of p that count. Beyond them, float32 would rank tokens that make no difference."""
+"""The decimals that count. Beyond them, float32 finds differences where there are none."""
 
 
 def usual_temperature(team: Team, decisions: Decisions) -> float:

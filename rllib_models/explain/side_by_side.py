@@ -25,6 +25,7 @@ def play_side_by_side(
     episodes: int,
     seed: int,
     epsilon: float,
+    explore: bool,
     on_progress: Callable[[float], None],
 ) -> NDArray:
     """Returns `[variant, episode]` of teams that differ only in noise and dropout.
@@ -33,7 +34,9 @@ def play_side_by_side(
     """
     with closing(_Games([team.make_games(episodes) for team in variants])) as games:
         games.reset(seed)
-        batch = Episodes(games, _Listeners(variants, episodes, seed, shuffle_from), epsilon)
+        batch = Episodes(
+            games, _Listeners(variants, episodes, seed, shuffle_from), epsilon, explore
+        )
         for turn in batch:
             on_progress(1 - turn.playing.mean())
     return batch.figures["episode_return"].reshape(len(variants), episodes)

@@ -35,15 +35,15 @@ class Situation(Settings):
     @classmethod
     def _check_drawing(cls, drawing: str) -> str:
         rows = [row for line in drawing.splitlines() if (row := "".join(line.split()))]
+        rows = [row.replace(COWORKER.lower(), COWORKER) for row in rows]
         if strange := set("".join(rows)) - {OBSERVER, FLOOR, OBJECT, COWORKER, ROAMER, *digits}:
             raise ValueError(f"{min(strange)!r} means nothing here. {LEGEND}")
         if drawing.count(OBSERVER) != 1:
             raise ValueError(f"it has {drawing.count(OBSERVER)} observers. Draw one {OBSERVER!r}.")
         if len(widths := {len(row) for row in rows}) > 1:
             raise ValueError(f"its rows have {sorted(widths)} cells. Make them equally long.")
-        # YAML joins the lines of a value that lacks the bar, and only a block ends in a newline.
-        if len(rows) == 1 and not drawing.endswith("\n"):
-            raise ValueError("its lines run together. Begin it with `drawing: |` and end each row.")
+        if len(rows) == 1:  # which is also what YAML makes of several lines without the bar
+            raise ValueError("its lines run together. Write `drawing: |`, then two rows or more.")
         return "\n".join(rows) + "\n"
 
     def marks(self) -> dict[tuple[int, int], str]:

@@ -70,6 +70,7 @@ def usefulness(
     episodes: int = 100,
     seed: int = 0,
     epsilon: float = 0.0,
+    explore: bool = False,
     silent: Team | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Usefulness:
@@ -86,8 +87,8 @@ def usefulness(
     # Alone, the relay's one agent has nobody whose messages could be muted or shuffled.
     if talks:
         variants.append(team)
-    source = decisions if talks else None
-    intact, *others = play_side_by_side(variants, source, episodes, seed, epsilon, on_progress)
+    source, terms = decisions if talks else None, (episodes, seed, epsilon, explore)
+    intact, *others = play_side_by_side(variants, source, *terms, on_progress)
 
     curves = {name: {level: intact} for name, level in trained.items()}
     for (name, level), played in zip(channels, others, strict=False):
@@ -98,7 +99,7 @@ def usefulness(
     returns["noised"] = curves["noise"][loud]
     if silent:
         check_silent(team, silent)
-        returns[SILENT] = evaluate(silent, episodes, seed, epsilon).figures["episode_return"]
+        returns[SILENT] = evaluate(silent, *terms).figures["episode_return"]
     return Usefulness(returns, {k: dict(sorted(c.items())) for k, c in curves.items()}, trained)
 
 

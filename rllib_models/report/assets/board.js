@@ -10,9 +10,10 @@ function drawBoard(data, now) {
   if (places && data.listening) {
     layers.push(...messageArrows(data.listening[now.step], places, [now.index], now.index, 24));
   }
-  if (places && board.cell) {
+  if (places) {
     const [cx, cy] = places[now.index];
-    layers.push(svg("circle", { cx, cy, r: 0.62 * board.cell, fill: "none", stroke: "white", "stroke-width": 2.5 }));
+    const r = board.cell ? 0.58 * board.cell : 14;
+    layers.push(svg("circle", { cx, cy, r, fill: "none", stroke: "white", "stroke-width": 2.5 }));
   }
   document.getElementById("frame").src = board.pictures[now.step];
   const overlay = document.getElementById("overlay");
@@ -20,26 +21,26 @@ function drawBoard(data, now) {
   overlay.replaceChildren(...layers);
 }
 
+/** A spotlight: the board is dimmed where the weight is low, and framed in its colour where high. */
 function patchesOnBoard(board, now, { weights, scale }) {
   const [left, top] = board.corners[now.step][now.index];
   const side = board.cell * now.agent.view.patch;
-  const columns = now.agent.shape[1];
-  const inset = Math.min(2, side / 24);
-  return weights.slice(1).map((weight, token) =>
-    svg("rect", {
-      "data-token": token,
-      x: left + (token % columns) * side + inset,
-      y: top + Math.floor(token / columns) * side + inset,
-      width: side - 2 * inset,
-      height: side - 2 * inset,
-      rx: 3,
-      fill: scale.fill(weight),
-      "fill-opacity": 0.5 - 0.2 * scale.place(weight),
-      stroke: scale.fill(weight),
-      "stroke-opacity": scale.place(weight),
-      "stroke-width": 2 * inset,
-    }),
-  );
+  const [rows, columns] = now.agent.shape;
+  const outside = `M0,0H${board.width}V${board.height}H0Z M${left},${top}h${columns * side}v${rows * side}H${left}Z`;
+  const veils = [svg("path", { d: outside, class: "veil", "fill-rule": "evenodd", opacity: 0.6 })];
+  const frames = [];
+  const line = Math.min(4, side / 8);
+  weights.slice(1).forEach((weight, token) => {
+    const [x, y] = [left + (token % columns) * side, top + Math.floor(token / columns) * side];
+    const place = scale.place(weight);
+    const opacity = Math.max(0, (side > board.cell ? 0.6 : 0.4) - 1.2 * place);
+    veils.push(svg("rect", { "data-token": token, class: "veil", x, y, width: side, height: side, opacity }));
+    if (place < 0.2) return;
+    const box = { x: x + line / 2, y: y + line / 2, width: side - line, height: side - line, rx: line };
+    const colour = scale.fill(weight);
+    frames.push(svg("rect", { ...box, fill: colour, "fill-opacity": 0.14, stroke: colour, "stroke-width": line }));
+  });
+  return [...veils, ...frames];
 }
 
 /** A ring around each entity in sight, which grows with its weight, and a beam to it. */
@@ -50,9 +51,9 @@ function entitiesOnBoard(board, now, { weights, scale }) {
     const weight = weights[1 + token];
     if (weight === undefined || !now.agent.in_sight[now.step][token]) return [];
     const [stroke, place] = [scale.fill(weight), scale.place(weight)];
-    const r = 13 + 20 * place;
+    const r = 15 + 16 * place;
     const beam = { x1, y1, x2: x, y2: y, stroke, "stroke-width": 1 + 5 * place, opacity: 0.75 * place };
-    const ring = { cx: x, cy: y, r, stroke, "stroke-width": 2.5, fill: stroke, "fill-opacity": 0.25 };
+    const ring = { cx: x, cy: y, r, stroke, "stroke-width": 2.5, fill: stroke, "fill-opacity": 0.16 };
     return [
       svg("line", beam),
       svg("circle", { "data-token": token, ...ring }),

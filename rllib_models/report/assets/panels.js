@@ -87,8 +87,9 @@ function tokenPanel({ agent, maps, step }) {
   const cell = (kind, token) => {
     const { weights, scale } = maps[kind];
     const weight = weights[1 + token];
-    const style = `background: ${scale.fill(weight)}; color: ${scale.ink(weight)}`;
-    return token < 0 && kind === "occlusion" ? html("td", {}) : html("td", { style }, short(weight));
+    if (token < 0 && kind === "occlusion") return html("td", {});
+    const style = `background: ${scale.fill(weight)}; width: ${100 * scale.place(weight) ** 2}%`;
+    return html("td", {}, short(weight), html("i", { style }));
   };
   const row = (label, token) =>
     html(
@@ -100,7 +101,7 @@ function tokenPanel({ agent, maps, step }) {
   const rows = agent.in_sight[step].map((_, token) => row(agent.labels[token] ?? `token ${token}`, token));
   const table = html(
     "table",
-    {},
+    { style: `--rows: ${rows.length + 2}` },
     html("thead", {}, html("tr", {}, html("th", {}), Object.keys(maps).map((kind) => html("th", {}, TITLES[kind])))),
     html("tbody", {}, rows, maps.standard ? row("saliency token", -1) : null),
   );
@@ -126,7 +127,7 @@ function actionPanel({ agent, step }) {
     ),
   );
   const chosen = taken && `Takes ${names[taken[step]]} (${values[taken[step]].toFixed(2)})`;
-  const caption = taken && taken[step] !== best[step] ? `${chosen}, at random (ε)` : chosen;
+  const caption = taken && taken[step] !== best[step] ? `${chosen}, by chance` : chosen;
   return panel("actions", kind, html("div", { class: values.length > 9 ? "bars many" : "bars" }, bars), caption);
 }
 

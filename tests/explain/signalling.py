@@ -1,0 +1,63 @@
+"""A game that only a message can win, and a team wired by hand to win it."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
+from torch import nn
+
+STEPS = 6
+
+
+class Signalling(ParallelEnv):
+    """The first agent sees a sign. The second sees nothing, and is paid for naming the sign."""
+
+    metadata = {}
+
+    def __init__(self, names=("speaker", "listener", "idler"), continuous=False):
+        self.possible_agents, self.continuous = list(names), continuous
+
+    def observation_space(self, agent):
+        return Box(-1, 1, (2,))
+
+    def action_space(self, agent):
+        return Box(-1, 1, (2,)) if self.continuous else Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.age = list(self.possible_agents), 0
+        self.sign, self.chatter = np.random.default_rng(seed).choice([-1, 1], 2)
+        return self._observe(), {}
+
+    def step(self, actions):
+        said = actions[self.agents[1]]
+        named = 1 if (said[1] > 0 if self.continuous else said) else -1
+        rewards = {self.agents[1]: float(self.age > 0 and named == self.sign)}
+        self.age += 1
+        observations, over = self._observe(), dict.fromkeys(self.agents, self.age == STEPS)
+        if self.age == STEPS:
+            self.agents = []
+        return observations, rewards, over, {}, {}
+
+    def _observe(self):
+        seen = [(self.sign, 0), (0, 0), (0, self.chatter)]
+        return {agent: np.float32(own) for agent, own in zip(self.agents, seen, strict=False)}
+
+
+GAME = f"{__name__}:Signalling"
+
+
+@torch.no_grad()
+def make_signallers(make_team, deaf=False, heeds=0, **env_config):
+    """Everyone attends evenly, and acts on entry `heeds` of the observations that it is sent."""
+    team = make_team(GAME, env_config, "tarmac", "ppo", message="obs")
+    for policy in team.network.policies:
+        for parameter in policy.core.parameters():
+            parameter.zero_()
+        size, key_size = team.blueprint.tarmac.state_size, team.blueprint.tarmac.key_size
+        policy.core.project.weight[key_size, heeds] = 1
+        policy.core.hear.weight[2 * size, 0] = 0 if deaf else 30
+        policy.core.see.bias[size : 2 * size] = -30  # the GRU keeps nothing
+        policy.head.actor = actor = nn.Linear(policy.core.width, 2, bias=False)
+        actor.weight.zero_()
+        actor.weight[:, -size] = torch.tensor([-10.0, 10.0])
+    return team

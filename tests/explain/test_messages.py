@@ -1,0 +1,132 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from collectgame.settings import UsageError
+from rllib_models import evaluate
+from rllib_models.explain.decisions import sample
+from rllib_models.explain.listening import (
+    discrete_scores,
+    gates,
+    gaussian_scores,
+    listening,
+    replace_messages,
+)
+from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.usefulness import usefulness
+from tests.explain.signalling import GAME, STEPS, make_signallers
+
+SPEAKER, LISTENER, IDLER = range(3)
+TRACKING = {"scenario": "4v2-0", "max_cycles": 15, "frame_skip": 10, "reward": "coverage"}
+
+
+def decisions_of(team, episodes=40):
+    return sample(team, episodes).decisions
+
+
+def cameras(make_team, **channel):
+    team = make_team("tracking_v0", TRACKING, "tarmac", "ppo", message="hidden", **channel)
+    for policy in team.network.policies:
+        policy.core.hear.weight.data *= 30
+    return team
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_listening_finds_the_sender_that_counts_among_equally_attended_ones(make_team, continuous):
+    team = make_signallers(make_team, continuous=continuous)
+    found = listening(team, decisions_of(team))
+    heeded, ignored = found.pairs[LISTENER, SPEAKER], found.pairs[LISTENER, IDLER]
+    assert heeded["attention"].estimate == ignored["attention"].estimate == pytest.approx(1 / 3)
+    assert heeded["flips"].estimate == pytest.approx(0.5, abs=0.1)
+    assert heeded["change"].estimate == pytest.approx(0.5, abs=0.1)
+    assert heeded["influence"].low > 0.55
+    assert ignored["change"].high < 1e-6 and ignored["influence"].high < 1e-6
+    assert all(receiver != sender for receiver, sender in found.pairs)
+    assert found.verdict.headline == "Receivers listen"
+
+
+def test_a_deaf_receiver_scores_zero(make_team):
+    team = cameras(make_team, noise=0.3, dropout=0.2, rounds=1)
+    team.network.policies[1].core.hear.weight.data.zero_()
+    found = listening(team, decisions_of(team, 6))
+    for name in ("change", "flips", "influence"):
+        assert np.nanmax(found.values[name][:, 1]) < 1e-6
+    assert np.nanmax(found.values["change"][:, 0]) > 1e-4
+    deaf = make_signallers(make_team, deaf=True)
+    assert listening(deaf, decisions_of(deaf)).verdict.headline == "Receivers hardly listen"
+
+
+def test_scores_match_pencil_arithmetic():
+    p = torch.tensor([[[0.9, 0.1], [0.1, 0.9]]]).double()
+    change, flips, influence = discrete_scores(p[:, :1].log(), p.log())
+    assert (change.item(), flips.item()) == pytest.approx((0.4, 0.5))
+    assert influence.item() == pytest.approx(0.9 * math.log(1.8) + 0.1 * math.log(0.2))
+    means = torch.tensor([[[0.0], [4.0]]])
+    found = [x.item() for x in gaussian_scores(means[:, :1], means, torch.tensor([2.0]))]
+    assert found == pytest.approx([0.6827 / 2, 0.5, math.log(2) / 2], abs=1e-4)
+
+
+def test_replacing_a_message_by_itself_changes_nothing(make_team):
+    team = make_team("tracking_v0", TRACKING, "tarmac", "ppo", noise=0.5, rounds=2, delay=1)
+    for policy in team.network.policies:
+        policy.core.gate.bias.data.fill_(0.5)
+    decisions = decisions_of(team, 3)
+    rows = np.arange(len(decisions.age))
+    steps, memory = decisions.inputs(rows)
+    replaced = np.tile([True, False, True, False], (len(rows), 1))
+    for donors, same in ((rows, True), (rows[::-1], False)):
+        edited = replace_messages(steps, replaced, decisions, donors[:, None].repeat(4, 1))
+        again = team.make_actor(1).think(edited, memory).preferences[1].numpy()
+        assert np.allclose(again, decisions.preferences[1], atol=1e-7) == same
+    assert gates(team, decisions)["camera_3"].estimate == 0.5
+
+
+def test_useful_messages_are_missed_when_spoilt(make_team):
+    team = make_signallers(make_team)
+    silent = make_team(GAME, {}, "tarmac", "ppo", message="none")
+    found = usefulness(team, decisions_of(team), 40, silent=silent)
+    assert (found.returns["intact"] == STEPS - 1).all()
+    for name in ("muted", "shuffled", "trained without"):
+        assert found.returns[name].mean() == pytest.approx((STEPS - 1) / 2, abs=0.8)
+    for curve in found.curves.values():
+        means = [returns.mean() for returns in curve.values()]
+        assert means == sorted(means, reverse=True) and means[-1] < means[0]
+    assert found.verdict.headline == "The messages help"
+
+
+def test_messages_that_are_heeded_but_useless_earn_no_credit(make_team):
+    team = make_signallers(make_team, heeds=1)
+    decisions = decisions_of(team)
+    assert listening(team, decisions).verdict.tone == "good"
+    assert usefulness(team, decisions, 40).verdict.headline == "The messages are not shown to help"
+
+
+def test_each_channel_gives_the_returns_that_evaluate_does(make_team):
+    team = cameras(make_team)
+    found = usefulness(team, decisions_of(team, 3), 5, seed=3)
+    played = {("noise", 0): None, ("noise", 1): None, ("dropout", 0.5): None, ("dropout", 1): None}
+    for name, level in played:
+        alone = evaluate(team, 5, 3, overrides={"channel": {name: level}})
+        assert (found.curves[name][level] == alone.figures["episode_return"]).all()
+    assert len({returns.sum() for returns in found.returns.values()}) == 4
+
+
+def test_shuffling_spares_what_an_agent_tells_itself(make_team):
+    team = cameras(make_team, dropout=1.0)
+    decisions = decisions_of(team, 3)
+    returns = usefulness(team, decisions, 5).returns
+    assert (returns["shuffled"] == returns["intact"]).all()
+    assert (returns["noised"] != returns["intact"]).any()
+    with pytest.raises(NotApplicable, match="ever arrived"):
+        listening(team, decisions)
+
+
+def test_a_control_must_be_silent_and_from_the_same_game(make_team):
+    team = make_signallers(make_team)
+    decisions = decisions_of(team, 2)
+    with pytest.raises(UsageError, match="has a channel"):
+        usefulness(team, decisions, 2, silent=team)
+    with pytest.raises(UsageError, match="another game"):
+        usefulness(team, decisions, 2, silent=make_team(GAME, {"names": ["a", "b"]}))
