@@ -23,6 +23,7 @@ from rllib_models.networks.blueprint import Blueprint
 FORMAT = 1
 TEAM_FILE = "team.safetensors"
 HISTORY = "history"
+PRETRAINED = Path(__file__).with_name("pretrained")
 
 ByAgent = Mapping[str, Mapping[str, NDArray]]
 
@@ -106,12 +107,21 @@ def read(path: Path) -> tuple[Description, ByAgent, dict[str, NDArray]]:
 
 
 def find_team(where: str | os.PathLike[str]) -> Path:
-    """The team file meant by a run, trial or checkpoint folder: the newest of the best trial."""
+    """The team file meant by a pretrained team's name, or by a run, trial or checkpoint folder.
+
+    That of a folder is the newest of its best trial.
+    """
     path = Path(where).expanduser()
     if path.is_file():
         return path
     if not path.is_dir():
-        raise UsageError(f"There is no team at {path}. Give a run, trial or checkpoint folder.")
+        pretrained = {file.stem: file for file in sorted(PRETRAINED.glob("*.safetensors"))}
+        if file := pretrained.get(str(where).lower()):
+            return file
+        raise UsageError(
+            f"There is no team at {path}. Give a run, trial or checkpoint folder, or the name of "
+            f"a pretrained team: {', '.join(pretrained)}."
+        )
     if (path / TEAM_FILE).is_file():
         return path / TEAM_FILE
     if own := sorted(path.glob(f"checkpoint_*/{TEAM_FILE}")):

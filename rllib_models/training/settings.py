@@ -91,7 +91,7 @@ class DQNSettings(TeamSettings):
     lr: Schedule = ((0, 1e-3),)
     grad_clip: PositiveFloat | None = 10.0
 
-    epsilon: Schedule = ((0, 1.0), (50_000, 0.02))
+    epsilon: Schedule = ((0, 1.0), (60_000, 0.02))
     train_batch_size: PositiveInt = 256
     training_intensity: PositiveFloat = 4.0
     """Samples that each agent replays for every step played."""
@@ -140,12 +140,13 @@ class PPOSettings(TeamSettings):
     gamma: Fraction = 0.95
     lr: Schedule = ((0, 1e-3),)
     grad_clip: PositiveFloat | None = 0.5
+    hiddens: tuple[PositiveInt, ...] = (64,)
 
     train_batch_size: PositiveInt = 2_000
     """Steps for one update, rounded up to whole fragments."""
-    minibatch_size: PositiveInt = 512
+    minibatch_size: PositiveInt = 1_000
     """Steps of the whole team. For a recurrent team, rounded to whole sequences."""
-    num_epochs: PositiveInt = 4
+    num_epochs: PositiveInt = 3
     lambda_: Fraction = 0.9
     clip_param: PositiveFloat = 0.2
     entropy_coeff: Schedule = ((0, 0.01),)
