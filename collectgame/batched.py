@@ -87,8 +87,7 @@ class BatchedGame(ABC):
 
     def advance(self, actions: ArrayLike) -> Outcome:
         """The first half of `step`: play one decision, and leave finished games as they ended."""
-        if not self._started:
-            raise UsageError("The game has not started. Call reset() before step().")
+        self._require_start()
         return self._advance(self._checked(actions))
 
     @abstractmethod
@@ -166,6 +165,10 @@ class BatchedGame(ABC):
     def _action_counts(self) -> NDArray | None:
         counts = [space.n for space in self.action_spaces.values() if isinstance(space, Discrete)]
         return np.array(counts, np.uint64) if counts else None
+
+    def _require_start(self) -> None:
+        if not self._started:
+            raise UsageError("The game has not started. Call reset() first.")
 
     def _checked(self, given: ArrayLike) -> NDArray:
         """Kernels index by action without checking bounds, so nothing unchecked may reach them."""

@@ -88,6 +88,10 @@ class AdaptedGame(BatchedGame):
     def teams(self) -> tuple[int, ...]:
         return self._own.teams if self._own else super().teams
 
+    @property
+    def teams(self) -> tuple[int, ...]:
+        return self._own.teams if self._own else super().teams
+
     def layout(self, agent: str) -> Layout:
         return self._own.layout(agent) if self._own else super().layout(agent)
 

@@ -48,9 +48,5 @@ class KernelGame(BatchedGame):
     def _check(self, snapshot: Mapping[str, NDArray]) -> None:
         """Raise a `UsageError` for values that would make a kernel index out of bounds."""
 
-    def _require_start(self) -> None:
-        if not self._started:
-            raise UsageError("The game has not started. Call reset() first.")
-
     def _seed(self, seeds: NDArray[np.uint64]) -> None:
         self.world.streams[:] = seeds

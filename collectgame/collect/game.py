@@ -32,9 +32,7 @@ class CollectGame(KernelGame):
     world: World
 
     def __init__(self, num_envs: int, config: CollectSettings) -> None:
-        if not (isinstance(num_envs, int | np.integer) and num_envs >= 1):
-            raise UsageError(f"num_envs={num_envs!r} is not allowed. Use a whole number from 1 up.")
-        self.num_envs = int(num_envs)
+        super().__init__(num_envs)
         self.config = config
         self.settings = config.model_dump()
         self.max_cycles = config.max_cycles
@@ -125,8 +123,7 @@ class CollectGame(KernelGame):
         they see nothing and do nothing. `objects`, a list of cells, replaces all the objects. The
         rest stays as it is, and the next episode starts as usual.
         """
-        if not self._started:
-            raise UsageError("The game has not started. Call reset() before stage().")
+        self._require_start()
         cells, grid = self.world.agents[env].copy(), self.world.objects[env].copy()
         for agent, cell in (agents or {}).items():
             cells[self._slot(agent)] = ABSENT if cell is None else self._floor([cell], agent)[0]

@@ -31,7 +31,9 @@ def find(places: Iterable[Where]) -> list[Path]:
     for place in places:
         path = Path(place).expanduser()
         if not path.exists():
-            raise UsageError(f"There is nothing at {path}. Give a run's folder, or a trial's.")
+            from rllib_models.saved import find_team
+
+            path = find_team(place)  # a pretrained team, or else a refusal
         here = list(_search(path.resolve(), set()))
         if not here:
             raise UsageError(
@@ -57,6 +59,11 @@ def read_trial(path: Path, until: float = math.inf) -> Trial:
     facts, params = _read_team(team) if team else ({}, {})
     above = (each.parent for each in path.parents[:2] if each.match("checkpoint_*"))
     folder = next(filter(_is_trial, (path, *above)), None)
+    if team and facts["steps"] is None and (folder is None or path == team):
+        raise UsageError(
+            f"{team} does not record how long it was trained, so it cannot be compared. "
+            "Give its trial's folder, or evaluate it alone."
+        )
     if folder is None:
         name = path.parent.name if path.name == TEAM_FILE else path.stem
         identity = digest(path.read_bytes().hex())

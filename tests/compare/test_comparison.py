@@ -112,7 +112,7 @@ def test_parameters_are_those_that_torch_counts(make_trial, make_team, head):
 def test_mistakes_name_their_cause(make_trial, tmp_path):
     with pytest.raises(UsageError, match="holds no trial"):
         compare([tmp_path])
-    with pytest.raises(UsageError, match="There is nothing at"):
+    with pytest.raises(UsageError, match="There is no team at"):
         compare([tmp_path / "absent"])
     (file := tmp_path / "a.scores.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UsageError, match=r"format 2.*Upgrade"):
