@@ -14,8 +14,10 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from collectgame.settings import UsageError
 
@@ -63,7 +65,7 @@ def local_ray(
     runtime_env["env_vars"] = {"HOME": str(Path.home()), **runtime_env.get("env_vars", {})}
     with tempfile.TemporaryDirectory(prefix="ray-home-") as home:
         try:
-            with quiet_home(Path(home)):
+            with quiet_home(Path(home)), _own_process_groups():
                 ray.init(
                     address="local",
                     num_cpus=num_cpus,
@@ -175,6 +177,20 @@ def quiet_home(folder: Path) -> Iterator[None]:
         for name in changes:
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextmanager
+def _own_process_groups() -> Iterator[None]:
+    """Keep Ray's processes out of reach of a SIGTERM to our group, as `timeout` sends it.
+
+    They must live until the trials are saved. On Linux they still die with this process.
+    """
+    from ray._private import services, utils
+
+    popen = services.ConsolePopen
+    apart = partial(popen, process_group=0) if utils.detect_fate_sharing_support() else popen
+    with mock.patch.object(services, "ConsolePopen", apart):
+        yield
 
 
 def _refuse_second_start() -> None:

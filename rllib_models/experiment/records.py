@@ -132,7 +132,10 @@ class RunRecord:
                 continue
             found = flatten(identity, ".")
             if found == wanted:
-                return cls.read(runs / name), ""
+                # A start that never reached a trial must not hide the run before it.
+                if (run := cls.read(runs / name)).trials:
+                    return run, ""
+                continue
             keys = [key for key in wanted | found if wanted.get(key, ...) != found.get(key, ...)]
             reason = reason or f"{(runs / name).shown} differs in {', '.join(keys)}"
         return None, reason or f"there is no run in {runs.shown}"

@@ -59,12 +59,13 @@ def run_experiment(
         run = run or RunRecord.create(experiment)
     interruption = Interruption()
     with run.folder.locked():
-        runs_folder(experiment).link("latest", run.folder.name)
         if unfinished(experiment, run):
             environment = user_code.runtime_env(experiment, ship=ray_options.address is not None)
             with ray_options.connect(environment), interruption.listening():
+                runs_folder(experiment).link("latest", run.folder.name)
                 run_trials(experiment, run, ray_options, interruption, on_progress, on_notice)
         else:
+            runs_folder(experiment).link("latest", run.folder.name)
             on_notice("Nothing is left to train. To go on, raise `stop` or `time_budget_s`.")
         if interruption.signal:
             return Outcome(run, interruption.signal)

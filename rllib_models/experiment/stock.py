@@ -1,7 +1,6 @@
 """RLlib's own algorithms, configured from plain settings without any being ignored."""
 
 import dataclasses
-import pickle
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
+from ray import cloudpickle
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -61,7 +61,8 @@ def configure(run: str, defaults: AlgorithmConfig, settings: dict[str, Any]) -> 
         settings[key] = _typed(key, value, getattr(defaults, key, None))
         if key in _ALWAYS_ON and value is not True:
             raise UsageError(f"config.{key} cannot be turned off in {run}. Remove it.")
-    _check_replay(settings.get("replay_buffer_config", {}))
+    if usual := getattr(defaults, "replay_buffer_config", None):
+        settings["replay_buffer_config"] = _replay(usual, settings.get("replay_buffer_config", {}))
     try:
         if settings["env"] in gymnasium.registry and "custom_model" not in settings.get(
             "model", {}
@@ -102,14 +103,14 @@ def save_replay(algorithm: Algorithm, checkpoint: Path) -> None:
     """Add the replay buffer, which RLlib leaves out of its checkpoints."""
     if algorithm.local_replay_buffer is not None:
         with (checkpoint / _REPLAY_FILE).open("wb") as file:
-            pickle.dump(algorithm.local_replay_buffer, file, pickle.HIGHEST_PROTOCOL)
+            cloudpickle.dump(algorithm.local_replay_buffer, file)
 
 
 def finish_restoring(algorithm: Algorithm, checkpoint: Path) -> None:
     """Bring back the replay buffer, and wait until remote runners have the restored weights."""
     if (checkpoint / _REPLAY_FILE).exists():
         with (checkpoint / _REPLAY_FILE).open("rb") as file:
-            algorithm.local_replay_buffer = pickle.load(file)
+            algorithm.local_replay_buffer = cloudpickle.load(file)
     # RLlib sends the weights without waiting, and drops them if a runner is busy.
     state = algorithm.learner_group.get_state(components="learner/rl_module", inference_only=True)
     weights = {"rl_module": state["learner"]["rl_module"]}
@@ -150,17 +151,19 @@ def _with_default_model(
     return config
 
 
-def _check_replay(replay: dict[str, Any]) -> None:
-    known = ["type", "capacity"]
-    if "Prioritized" in replay.get("type", "Prioritized"):
-        known += ["alpha", "beta"]
-    for key, value in replay.items():
-        if key not in known:
-            raise UsageError(
-                f"config.replay_buffer_config: unknown setting {key!r}. {suggest(key, known)}"
-            )
-        example = {"type": "", "capacity": 1}.get(key, 0.5)
-        replay[key] = _typed(f"replay_buffer_config.{key}", value, example)
+def _replay(usual: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The buffer's settings in full, since RLlib drops the defaults when the type changes."""
+    where = "replay_buffer_config"
+    kinds = ["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"]
+    if (kind := str(given.get("type", usual["type"])).removeprefix("MultiAgent")) not in kinds:
+        raise UsageError(f"config.{where}.type: {kind!r} is not allowed. {suggest(kind, kinds)}")
+    known = ["type", "capacity", *(["alpha", "beta"] if "Prioritized" in kind else [])]
+    for key in given.keys() - known:
+        raise UsageError(f"config.{where}: unknown setting {key!r}. {suggest(key, known)}")
+    values = {
+        key: _typed(f"{where}.{key}", given.get(key, usual[key]), usual[key]) for key in known
+    }
+    return values | {"type": kind}
 
 
 def _typed(key: str, value: Any, default: Any) -> Any:

@@ -90,12 +90,9 @@ def test_a_run_keeps_to_this_machine_and_survives_every_way_of_ending_it(project
     hold.unlink()
     assert latest.resolve() != whole.parent
 
-    for iteration, first, send, number in [
-        (6, 4, os.kill, signal.SIGTERM),
-        (8, 7, os.killpg, signal.SIGINT),  # A terminal sends Ctrl-C to the whole group.
-    ]:
+    for iteration, first, number in [(6, 4, signal.SIGTERM), (8, 7, signal.SIGINT)]:
         command, hold = held_at(iteration, "--resume", "--checkpoint-freq", "0")
-        send(command.process.pid, number)
+        os.killpg(command.process.pid, number)  # As a terminal or `timeout` sends it.
         command.until(lambda command=command: "Saving checkpoints" in command.err)
         hold.unlink()
         assert "--resume" in command.finish(128 + number).out

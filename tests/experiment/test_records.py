@@ -35,6 +35,10 @@ def test_a_run_is_resumed_only_with_the_settings_that_began_it(define):
     assert RunRecord.find(define())[0] is None
     first, other = RunRecord.create(define()), RunRecord.create(define(lr=0.2))
     assert first.folder.path != other.folder.path
+    for run in (first, other):
+        run.add(0, {}, {})
+    for _ in range(5):
+        RunRecord.create(define())  # Starts that got no further.
     assert RunRecord.find(define(iterations=99))[0].folder.path == first.folder.path
     found, reason = RunRecord.find(define(lr=0.3))
     assert found is None

@@ -143,3 +143,17 @@ def test_stock_dqn_keeps_its_replay_and_fails_on_a_nan(tmp_path):
         episode.rewards.data[:] = [float("nan")] * len(episode.rewards.data)
     with pytest.raises(DivergedError):
         second.train()
+
+
+def test_a_team_under_stock_dqn_keeps_its_replay_and_is_saved_as_a_team(tmp_path):
+    params = {"run": "DQN", "env": "collect_v0", "min_sample_timesteps_per_iteration": 12}
+    params |= {"num_steps_sampled_before_learning_starts": 10, "model": {"custom_model": "mlp"}}
+    params |= {"env_config": {"view": "local", "max_cycles": 5}}
+    first, second = AlgorithmTrial(dict(params)), AlgorithmTrial(dict(params))
+    first.train()
+    first.save(str(tmp_path))
+    second.restore(str(tmp_path))
+    second.train()
+    assert second.algorithm.local_replay_buffer.get_added_timesteps() == 24
+    assert scoring.stock_checkpoint(tmp_path) is None
+    assert scoring.trained_with(tmp_path) == ("DQN", "collect_v0")
