@@ -1,8 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+TEAM := results/quickstart/latest
+SHOWN := results/demo
 
-.PHONY: test lint format
+.PHONY: demo test lint format bench
+
+demo: .venv/.train
+	$(BIN)/rllib train file experiments/quickstart.yaml
+	$(BIN)/rllib evaluate $(TEAM) --epsilon 0.05 --video $(SHOWN)/team.gif
+	$(BIN)/rllib explain $(TEAM) --figures $(SHOWN)/figures --out $(SHOWN)/report.html
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -15,6 +22,12 @@ lint: .venv/.dev
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+bench: .venv/.train
+	$(BIN)/python benchmarks/collect_game.py
+	$(BIN)/python benchmarks/tracking_game.py
+	$(BIN)/python -m benchmarks.encoder
+	$(BIN)/python -m benchmarks.training
 
 .venv/.train: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

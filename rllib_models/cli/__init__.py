@@ -8,7 +8,7 @@ from importlib.util import find_spec
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. A user's mistake exits with 2, and a failed trial with 1."""
     if not all(map(find_spec, ("typer", "rich", "ray", "torch", "safetensors"))):
-        print('rllib needs the train extra: pip install "collectgame[train]"', file=sys.stderr)
+        print('rllib needs the train extra. In a clone: pip install ".[train]"', file=sys.stderr)
         sys.exit(2)
     from collectgame.settings import UsageError
     from rllib_models.cli.app import app

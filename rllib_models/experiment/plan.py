@@ -112,7 +112,7 @@ def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> Non
 
 def _check_wandb(settings: WandbSettings) -> None:
     if find_spec("wandb") is None:
-        raise UsageError("wandb: it is not installed. Run: pip install 'collectgame[wandb]'")
+        raise UsageError("wandb: it is not installed. Run: pip install wandb")
     if settings.mode != "offline":
         from ray.air.integrations.wandb import _set_api_key
 

@@ -31,7 +31,7 @@ def test_help_imports_nothing_heavy():
 def test_without_the_train_extra_one_line_says_so():
     done = python("import sys; sys.modules['ray'] = None; import rllib_models.cli as c; c.main()")
     assert done.returncode == 2
-    assert done.stderr == 'rllib needs the train extra: pip install "collectgame[train]"\n'
+    assert done.stderr == 'rllib needs the train extra. In a clone: pip install ".[train]"\n'
 
 
 @pytest.mark.parametrize("form", [["file"], ["-f"], []])

@@ -16,6 +16,7 @@ Q = SMALL | {
     "model": {"custom_model_config": {"hiddens": [16]}},
 }
 PPO = SMALL | {"rollout_fragment_length": 8, "minibatch_size": 64, "lr": 5e-3, "gamma": 0.5}
+LONG = PPO | {"num_envs_per_env_runner": 96, "rollout_fragment_length": 4, "minibatch_size": 128}
 
 
 def tarmac(**settings):
@@ -30,7 +31,7 @@ def test_independent_agents_learn_opposite_rules(trainer, run, settings, game, b
 
 
 def test_ppo_learns_continuous_actions_within_their_bounds(trainer):
-    assert trainer("TeamPPO", "Aim", **PPO | {"lr": 1e-3}).train(5000).score() > 7
+    assert trainer("TeamPPO", "Aim", **LONG).train(12_000).score() > 7
 
 
 def test_shared_weights_are_one_policy_and_so_cannot_learn_opposite_rules(trainer):
@@ -49,7 +50,7 @@ def test_a_recurrent_policy_remembers_and_a_feed_forward_one_cannot(trainer):
 @pytest.mark.parametrize("message", ["obs", "hidden", "gated", "none"])
 def test_only_talking_solves_a_task_that_needs_it(trainer, message):
     score = (
-        trainer("TeamPPO", "Secret", model=tarmac(message=message), **PPO).train(5000).score(500)
+        trainer("TeamPPO", "Secret", model=tarmac(message=message), **LONG).train(16_000).score(500)
     )
     assert abs(score - 3) < 0.35 if message == "none" else score == 6
 
