@@ -25,6 +25,8 @@ from rllib_models.experiment.storage import Folder
 
 CHECKPOINT = "checkpoint_dir_name"
 """The key of a result that names the checkpoint made after it, once that is whole."""
+START = "restored-from.txt"
+"""In a run's folder: the path of the checkpoint that `restore` named when the run began."""
 
 Status = Literal["waiting", "running", "finished", "stopped early", "diverged", "failed"]
 

@@ -9,8 +9,9 @@ from rllib_models.experiment import scoring, user_code
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment, located
 from rllib_models.experiment.interruption import Interruption
+from rllib_models.experiment.plan import starting_checkpoint
 from rllib_models.experiment.ranking import Standing, rank
-from rllib_models.experiment.records import RunRecord, TrialRecord, as_csv, runs_folder
+from rllib_models.experiment.records import START, RunRecord, TrialRecord, as_csv, runs_folder
 from rllib_models.experiment.search import unfinished
 from rllib_models.experiment.tuning import run_trials
 
@@ -57,6 +58,9 @@ def run_experiment(
         )
     with located(experiment.file, experiment.name):
         run = run or RunRecord.create(experiment)
+        if not run.trials and (start := starting_checkpoint(experiment)) and start.is_local:
+            # `restore` may go through `latest`, which is about to point at this run instead.
+            run.folder.write(START, start.path.encode())
     interruption = Interruption()
     with run.folder.locked():
         if unfinished(experiment, run):

@@ -13,8 +13,9 @@ from collectgame.settings import UsageError
 from rllib_models.experiment import plan
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.records import RunRecord, TrialRecord
+from rllib_models.experiment.records import START, RunRecord, TrialRecord
 from rllib_models.experiment.space import Point
+from rllib_models.experiment.storage import Folder
 from rllib_models.training.learner import DivergedError
 
 
@@ -127,7 +128,12 @@ class Search(SearchAlgorithm):
         trial.relative_logdir = trial.storage.trial_dir_name = record.folder.name
         record.status, record.error = "waiting", None
         record.rewind()
-        if start := plan.starting_checkpoint(self.experiment):
+        noted = self.run.folder.read(START)
+        if (
+            start := Folder.at(noted.decode())
+            if noted
+            else plan.starting_checkpoint(self.experiment)
+        ):
             checkpoint = tune.Checkpoint(start.path, start.filesystem)
             trial._restore_checkpoint_result = _TrainingResult(checkpoint, {})
         for folder, result in record.checkpoints():

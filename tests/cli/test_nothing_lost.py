@@ -104,6 +104,10 @@ def test_a_run_keeps_to_this_machine_and_survives_every_way_of_ending_it(project
     assert team(resumed) == expected == team(whole)
     for key in ("training_iteration", "num_env_steps_sampled_lifetime"):
         assert [row[key] for row in results(resumed)] == [row[key] for row in results(whole)]
+
+    project.train("--restore", str(latest), "--set", "stop.training_iteration=11").finish()
+    assert project.iterations(0) == [7, 8, 9, 10, 11]
+    assert team(latest / "trial_000")[0] == expected[0] + 400
     assert proxy.requests == []
     assert not {".ray", "ray_results"} & {entry.name for entry in home.iterdir()}
 
