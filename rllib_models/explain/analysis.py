@@ -152,8 +152,8 @@ def analyse(
     worth = attempt(name, usefulness, decisions, paired, *play, silent, report)
     if heard and not silent:
         skipped["A team trained without messages"] = "None was given. Name one with --silent."
-    found: Any = (staged, kinds, territories, experience, development, sigma, heard, worth)
-    return Explanation(team, *play, played, scores, *found, skipped)
+    places, messages = (territories, experience, development), (sigma, heard, worth)
+    return Explanation(team, *play, played, scores, staged, kinds, *places, *messages, skipped)
 
 
 def _budget(team: Team, seed: int) -> tuple[int, int, int]:
@@ -163,7 +163,7 @@ def _budget(team: Team, seed: int) -> tuple[int, int, int]:
     """
     with closing(team.make_games(1)) as game:
         # Other people's games are stepped one by one in Python, and their length is unknown.
-        sampling, pairing = (20_000, 11_500) if isinstance(game, KernelGame) else (2_500, 1_000)
+        sampling, pairing = (20_000, 11_500) if isinstance(game, KernelGame) else (2_000, 1_000)
         length = game.max_cycles
         if isinstance(game, TrackingGame):
             length = min(length or TRACKING_FRAMES, 1 + TRACKING_FRAMES // game.config.frame_skip)
@@ -172,7 +172,7 @@ def _budget(team: Team, seed: int) -> tuple[int, int, int]:
     quick = blueprint.encoder == "eda3" and blueprint.agents[0].encoder_config["depth"] == 1
     walking = 200_000 if quick and not blueprint.tarmac else 20_000
     return (
-        min(max(sampling // length, 5), 100),
+        min(max(sampling // length, 4), 100),
         min(max(pairing // length, 3), 100),
         min(max(walking // length, 8), 1000),
     )

@@ -12,6 +12,7 @@ from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.interventions import Interventions, intervene
+from rllib_models.explain.kinds import mean_heatmaps
 from rllib_models.explain.probe import Probe, usual_temperature
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable
@@ -20,6 +21,8 @@ from rllib_models.team import Team
 
 BASELINES = ("occupied first", "random")
 """The orders to beat. Random alone is too easy, since removing an empty token changes nothing."""
+CLASS = "class attention"
+"""It comes from a pass that the agent never makes, so it can disagree with standard attention."""
 MOST_POINTS = 50
 MOST_RANDOMISED_CORRELATION = 0.5
 
@@ -84,8 +87,10 @@ class Faithfulness:
             for name in ("occlusion", "integrated gradients")
             if side(self._area(self.deletion[name] - own)) == "below"
         ]
-        rivals = f" Better at deletion: {', '.join(better)}." if better else ""
-        return verdict._replace(reason=verdict.reason + rivals)
+        notes = [f"Better at deletion: {', '.join(better)}."] if better else []
+        if CLASS in self.scores and side(self.scores[CLASS]["agreement"]) != "above":
+            notes.append("Class attention is not shown to agree with occlusion.")
+        return verdict._replace(reason=" ".join([verdict.reason, *notes]))
 
     def summary(self) -> dict[str, Any]:
         checks = {k: c._asdict() | {"outcome": c.outcome} for k, c in self.checks.items()}
@@ -160,6 +165,8 @@ def _score(
     # Every ranking breaks its ties alike, so a flat heatmap scores exactly as chance does.
     chance = rng.random(probe.occupied.shape)
     rankings = {} if probe.attention is None else {"attention": probe.attention}
+    if probe.team.blueprint.encoder == "eda3":
+        rankings[CLASS] = mean_heatmaps(probe.policy, probe.observations)[0]
     rankings |= {
         "occlusion": probe.occlusion,
         "integrated gradients": probe.integrated_gradients(),

@@ -11,7 +11,7 @@ from collectgame.collect.game import CollectGame
 from collectgame.layout import Layout
 from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import layouts
-from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
+from rllib_models.explain.decisions import Arrays, Decisions, joined, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING
 from rllib_models.explain.skipping import NotApplicable
@@ -35,6 +35,8 @@ class ClassAttention:
     The two are met in different places, and attention is shared with whatever else is in sight, so
     their plain means are no fair comparison. NaN unless exactly one other agent is in sight.
     """
+    standard: "ClassAttention | None" = None
+    """The same measures of standard attention, which is what the agent really acts on."""
 
     @cached_property
     def by_kind(self) -> dict[str, Interval]:
@@ -49,13 +51,15 @@ class ClassAttention:
 
     @property
     def verdict(self) -> Verdict | None:
-        if self.swaps is None:
+        """From standard attention: class attention can disagree with what the agent really does."""
+        if not (self.swaps and self.standard and self.standard.swaps):
             return None
-        overall, each = self.swaps
+        overall, each = self.standard.swaps
         sides = [side(own) for own in each]
         reason = (
-            f"On the same cell, coworker minus roamer is {overall:+.3f}. Of {len(each)} agents, "
-            f"{sides.count('above')} favour coworkers and {sides.count('below')} roamers."
+            f"On the same cell, coworker minus roamer is {overall:+.3f}, and above 0 for "
+            f"{sides.count('above')} of {len(each)} agents. In class attention it is "
+            f"{self.swaps[0]:+.4f}."
         )
         if {"above", "below"} <= set(sides):
             return Verdict("mixed", "The agents differ over coworkers and roamers", reason)
@@ -67,10 +71,12 @@ class ClassAttention:
         return Verdict("unknown", "Coworkers and roamers are not told apart", reason)
 
     def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"verdict": self.verdict, "by_kind": self.by_kind}
+        summary: dict[str, Any] = {"by_kind": self.by_kind}
         if self.swaps:
             each = dict(zip(self.agents, self.swaps[1], strict=True))
             summary["coworker_minus_roamer"] = {"team": self.swaps[0], "agents": each}
+        if self.standard:
+            summary |= {"verdict": self.verdict, "standard": self.standard.summary()}
         return summary
 
     def _mean(self, values: NDArray) -> Interval:
@@ -82,7 +88,7 @@ def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
     if team.blueprint.encoder != "eda3":
         raise NotApplicable("Only eDA3 has class attention.")
     weights: Arrays = {}
-    swap = np.full(decisions.alive.shape, np.nan)
+    swap = np.full((2, *decisions.alive.shape), np.nan)  # class, then standard
     for index, (agent, layout) in enumerate(zip(team.agents, layouts(team), strict=True)):
         policy, rows = team.policy(agent), np.flatnonzero(decisions.alive[:, index])
         seen = own_part(decisions.observations[rows, index], policy.shape)
@@ -93,22 +99,27 @@ def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
         else:
             kinds = _channel_kinds(team, agent, layout)
             members = _cells_by_kind(seen, kinds)
-            swap[rows, index] = _coworker_minus_roamer(policy, seen, kinds)
-        attention = _attention(policy, seen)
+            swap[:, rows, index] = _coworker_minus_roamer(policy, seen, kinds)
+        attention = mean_heatmaps(policy, seen)
         for kind, tokens in members.items():
-            column = weights.setdefault(kind, np.full(decisions.alive.shape, np.nan))
-            total = (attention[:, : tokens.shape[1]] * tokens).sum(1)
-            column[rows, index] = total / np.where(tokens.any(1), tokens.sum(1), np.nan)
-    weights = {kind: values for kind, values in weights.items() if not np.isnan(values).all()}
-    swapped = None if np.isnan(swap).all() else swap
-    return ClassAttention(team.agents, decisions.episode, weights, swapped)
+            column = weights.setdefault(kind, np.full(swap.shape, np.nan))
+            total = (attention[..., : tokens.shape[1]] * tokens).sum(-1)
+            column[:, rows, index] = total / np.where(tokens.any(1), tokens.sum(1), np.nan)
+
+    def measures(which: int, standard: ClassAttention | None = None) -> ClassAttention:
+        met = {kind: x[which] for kind, x in weights.items() if not np.isnan(x).all()}
+        swapped = None if np.isnan(swap).all() else swap[which]
+        return ClassAttention(team.agents, decisions.episode, met, swapped, standard)
+
+    return measures(0, measures(1))
 
 
-def _attention(policy: Policy, observations: NDArray) -> NDArray:
-    """`[n, token]`"""
+def mean_heatmaps(policy: Policy, observations: NDArray) -> NDArray:
+    """`[(class, standard), n, token]`: eDA3's attention, averaged over the heads."""
     parts = np.split(observations, range(512, len(observations), 512))
-    weights = np.concatenate([heatmaps(policy, part)["class_"].weights for part in parts])
-    return weights.mean(1).reshape(len(observations), -1)
+    maps = joined([heatmaps(policy, part) for part in parts])
+    weights = np.stack([maps[kind][0].mean(1) for kind in ("class_", "standard")])
+    return weights.reshape(2, len(observations), -1)
 
 
 def _channel_kinds(team: Team, agent: str, layout: Layout) -> NDArray:
@@ -144,8 +155,9 @@ def _entities_by_kind(observations: NDArray, layout: Layout) -> Arrays:
 
 
 def _coworker_minus_roamer(policy: Policy, observations: NDArray, kinds: NDArray) -> NDArray:
-    """`[n]`. The one other agent in sight is replaced by each coworker and roamer in turn."""
-    gaps, others = np.full(len(observations), np.nan), np.isin(kinds, ("coworker", "roamer"))
+    """`[2, n]`. The one other agent in sight is replaced by each coworker and roamer in turn."""
+    gaps = np.full((2, len(observations)), np.nan)
+    others = np.isin(kinds, ("coworker", "roamer"))
     found = observations[..., others].any(-1).reshape(len(observations), -1)
     rows = np.flatnonzero(found.sum(1) == 1)
     if not (len(rows) and {"coworker", "roamer"} <= set(kinds)):
@@ -155,11 +167,11 @@ def _coworker_minus_roamer(policy: Policy, observations: NDArray, kinds: NDArray
     def weight_as(channel: int) -> NDArray:
         edited = observations[rows] * ~others
         edited.reshape(len(rows), -1, len(kinds))[each, cells, channel] = 1
-        return _attention(policy, edited)[each, cells]
+        return mean_heatmaps(policy, edited)[:, each, cells]
 
     coworker, roamer = (
         np.mean([weight_as(channel) for channel in np.flatnonzero(kinds == kind).tolist()], 0)
         for kind in ("coworker", "roamer")
     )
-    gaps[rows] = (coworker - roamer).round(ROUNDING)
+    gaps[:, rows] = (coworker - roamer).round(ROUNDING)
     return gaps

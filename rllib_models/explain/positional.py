@@ -110,9 +110,9 @@ def experience(team: Team) -> Experience:
 
 def development(team: Team) -> Development:
     """Positional attention from checkpoint to checkpoint."""
-    history = team.history()
-    maps = [positional_attention(earlier) for earlier in history]
+    last, history = positional_attention(team), team.history()
     if len(history) < 2:
         raise NotApplicable("No earlier teams lie beside this one. Give the run's own folder.")
+    maps = [*map(positional_attention, history[:-1]), last]
     steps = [earlier.description.steps_trained or 0 for earlier in history]
     return Development(team.agents, steps, [np.stack(own) for own in zip(*maps, strict=True)])

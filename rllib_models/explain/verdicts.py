@@ -47,7 +47,9 @@ def judge_heatmap(subject: str, checks: Mapping[str, Check]) -> Verdict:
         return Verdict("good", f"{name} is faithful", reason)
     # Pure noise passes the check with randomised weights, so that one alone earns nothing.
     if set(groups["passed"]) - {"randomised weights"}:
-        return Verdict("mixed", f"{name} is only partly faithful", reason)
+        count = f"passes {len(groups['passed'])} of {len(checks)} checks"
+        found = "is only partly faithful" if groups["failed"] else count
+        return Verdict("mixed", f"{name} {found}", reason)
     if groups["failed"]:
         return Verdict("bad", f"{name} is not faithful", reason)
     return Verdict("unknown", f"{name} is not shown to be faithful", reason)

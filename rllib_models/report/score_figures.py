@@ -1,6 +1,6 @@
 """Scores with their 95% intervals, as figures."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from rllib_models.report.plates import Plate, styled
 
 LINES: dict[str, dict[str, Any]] = {
     "attention": {"color": plates.ORANGE, "lw": 2.2, "zorder": 3},
+    "class attention": {"color": plates.SKY, "lw": 1.4, "ls": (0, (5, 1))},
     "occlusion": {"color": plates.BLUE, "lw": 1.4},
     "integrated gradients": {"color": plates.GREEN, "lw": 1.4, "ls": "-."},
     "occupied first": {"color": plates.INK, "lw": 1.2, "ls": "--"},
@@ -47,19 +48,21 @@ def faithfulness_figure(found: Faithfulness) -> Plate:
 
 @styled()
 def class_figure(found: ClassAttention) -> Plate:
-    """Class attention by kind, and each agent's coworker-minus-roamer difference."""
-    figure = Figure((8.4 if found.swaps else 5, 0.9 + 0.27 * max(len(found.by_kind), 4)))
+    """Attention by kind, and each agent's coworker-minus-roamer difference."""
+    figure = Figure((8.4 if found.swaps else 5, 1.2 + 0.3 * max(len(found.by_kind), 4)))
     panels = figure.subplots(1, 2 if found.swaps else 1, squeeze=False)[0]
-    numbers: dict[str, Any] = {"agents": found.agents, "episode": found.episode}
-    numbers |= {f"weights/{index}": x for index, x in enumerate(found.weights.values())}
-    numbers |= {"kinds": list(found.by_kind), "by_kind": _table(found.by_kind.values())}
-    _draw_intervals(panels[0], found.by_kind.items())
-    _finish(panels[0], "Class attention by kind", "weight on one token of that kind")
-    if found.swaps:
-        team, each = found.swaps
-        _draw_intervals(panels[1], [("team", team), *zip(found.agents, each, strict=True)])
-        _finish(panels[1], "Coworker minus roamer, on the same cell", "difference in weight")
-        numbers |= {"swap": found.swap, "coworker_minus_roamer": _table([team, *each])}
+    numbers: dict[str, Any] = {"agents": found.agents, "kinds": list(found.by_kind)}
+    for name, own in (("class", found), ("standard", found.standard)):
+        assert own
+        numbers[f"{name}/by_kind"] = table = _table(own.by_kind.values())
+        _draw_intervals(panels[0], list(own.by_kind), table, name)
+        if own.swaps:
+            team, each = own.swaps
+            numbers[f"{name}/coworker_minus_roamer"] = table = _table([team, *each])
+            _draw_intervals(panels[1], ["team", *found.agents], table, name)
+            _finish(panels[1], "Coworker minus roamer, on the same cell", "difference in weight")
+    _finish(panels[0], "Attention by kind of thing", "weight on one token of that kind")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return Plate(figure, numbers)
 
 
@@ -91,15 +94,15 @@ def _table(intervals: Iterable[Interval]) -> NDArray:
     return np.array(list(intervals), float)
 
 
-def _draw_intervals(axes: Axes, named: Iterable[tuple[str, Interval]]) -> None:
-    names, values = zip(*named, strict=True)
-    (mean, low, high), rows = _table(values).T, np.arange(len(names))
+def _draw_intervals(axes: Axes, names: Sequence[str], table: NDArray, heatmap: str) -> None:
+    shift, colour = (-0.19, plates.SKY) if heatmap == "class" else (0.19, plates.ORANGE)
+    (mean, low, high), rows = table.T, np.arange(len(names))
     axes.axvline(0, color=plates.MUTED, lw=0.8)
-    axes.barh(rows, mean, 0.62, color=plates.BLUE, alpha=0.75)
-    axes.hlines(rows, low, high, color=plates.INK, lw=1.4)
+    axes.barh(rows + shift, mean, 0.36, color=colour, label=f"{heatmap} attention")
+    axes.hlines(rows + shift, low, high, color=plates.INK, lw=1.2)
     axes.set_yticks(rows, names, color=plates.INK)
     axes.tick_params("y", length=0)
-    axes.invert_yaxis()
+    axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def _finish(axes: Axes, title: str, x: str, y: str = "") -> None:

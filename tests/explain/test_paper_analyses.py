@@ -92,6 +92,7 @@ def noticing(make_team, channels):
     for policy, own in zip(team.network.policies, channels, strict=True):
         encoder = policy.encoder
         encoder.embedder.weight.zero_()
+        encoder.positions[0] = 0  # so that standard and class attention ask the same query
         probe = encoder.blocks[0].probes(encoder.saliency).mean(0)[0]
         encoder.embedder.weight[own] = 100 * probe
     return team
@@ -112,6 +113,7 @@ def test_class_attention_says_who_is_favoured(make_team, channels, headline):
     assert found.verdict.headline == headline
     if channels[0] == [4, 5]:
         assert found.by_kind["roamer"].low > found.by_kind["coworker"].high
+        assert found.standard.swaps[0].high < 0 and found.standard.by_kind != found.by_kind
 
 
 def test_patches_that_mix_kinds_are_not_scored(make_team):

@@ -185,7 +185,7 @@ def test_attention_and_messages_are_drawn_on_the_arena(opened, cameras):
         expect(page.locator("#messages .message")).to_have_count(12)
         heard = story.traces["listening"][5, 0, 0, 2]
         expect(page.locator("#messages p")).to_contain_text(
-            f"camera_2 {heard:.2f}".replace("0.", ".")
+            f"camera_2\xa0{heard:.2f}".replace("0.", ".")
         )
         rings = page.locator("#overlay [data-token]")
         drawn = rings.evaluate_all("all => all.map(c => [c.cx.baseVal.value, c.cy.baseVal.value])")

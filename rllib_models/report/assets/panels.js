@@ -101,9 +101,9 @@ function tokenPanel({ agent, maps, step }) {
   const rows = agent.in_sight[step].map((_, token) => row(agent.labels[token] ?? `token ${token}`, token));
   const table = html(
     "table",
-    { style: `--rows: ${rows.length + 2}` },
+    { class: rows.length > 14 ? "long" : "", style: `--rows: ${rows.length + 2}` },
     html("thead", {}, html("tr", {}, html("th", {}), Object.keys(maps).map((kind) => html("th", {}, TITLES[kind])))),
-    html("tbody", {}, rows, maps.standard ? row("saliency token", -1) : null),
+    html("tbody", {}, rows, maps.standard ? row("saliency", -1) : null),
   );
   const caption = agent.in_sight[step].includes(0) ? "Faded rows are out of sight" : "";
   const made = panel("tokens", maps.standard ? "Attention and occlusion" : "What the choice depends on", table, caption);
@@ -154,8 +154,9 @@ function messagePanel(data, now) {
   const arrows = messageArrows(listening, places, count > 8 ? [now.index] : everyone, now.index, 17);
   const heard = everyone
     .filter((sender) => sender !== now.index && listening[now.index][sender] > 0)
-    .map((sender) => `${data.agents[sender].name} ${short(listening[now.index][sender])}`);
+    .map((sender) => `${data.agents[sender].name}\u00a0${short(listening[now.index][sender])}`);
   const picture = svg("svg", { viewBox: "-8 0 216 170" }, arrows, nodes);
-  return panel("messages", "Messages", picture, `Hears ${heard.join(", ") || "nobody"}. ${gateOf(now)}`);
+  const caption = [gateOf(now), html("br", {}), `Hears ${heard.join(", ") || "nobody"}`];
+  return panel("messages", "Messages", picture, ...caption);
 }
 
