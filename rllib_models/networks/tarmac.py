@@ -56,14 +56,14 @@ class Talker(nn.Module):
         super().__init__()
         size, value_size = settings.state_size, settings.value_size
         self.width = features + size
-        self.see = nn.Linear(features, 3 * size)
+        self.see = _carrier(features, 3 * size)
         self.recall = nn.Linear(size, 3 * size)
         if settings.message == "none":
             return
-        self.hear = nn.Linear(value_size, 3 * size)
+        self.hear = _carrier(value_size, 3 * size)
         self.query = nn.Linear(size, settings.key_size)
-        self.message = nn.Linear(size, settings.key_size + value_size)
-        self.project = nn.Linear(observation_size, settings.key_size + value_size)
+        self.message = _carrier(size, settings.key_size + value_size)
+        self.project = _carrier(observation_size, settings.key_size + value_size)
         self.gate = make_gate(settings.message, settings.gate, size)
         if settings.rounds > 1:
             self.rethink = nn.Linear(size + value_size, size)
@@ -223,6 +223,18 @@ class _Exchange:
             "observation": self.o,
             "message": h.transpose(1, 2),
         }
+
+
+def _carrier(inputs: int, outputs: int) -> nn.Linear:
+    """A layer on a message's way, which starts by keeping the size of what it carries.
+
+    Torch's default shrinks it at every layer. So little of a hidden message then arrives that
+    one agent of two often never learns to listen.
+    """
+    layer = nn.Linear(inputs, outputs)
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 def _stacked(talkers: Sequence[Talker], name: str) -> Callable[[Tensor], Tensor]:

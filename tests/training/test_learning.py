@@ -49,9 +49,9 @@ def test_a_recurrent_policy_remembers_and_a_feed_forward_one_cannot(trainer):
 
 @pytest.mark.parametrize("message", ["obs", "hidden", "gated", "none"])
 def test_only_talking_solves_a_task_that_needs_it(trainer, message):
-    score = (
-        trainer("TeamPPO", "Secret", model=tarmac(message=message), **LONG).train(16_000).score(500)
-    )
+    model = tarmac(message=message, state_size=32, value_size=32, encoder_config={"hiddens": [64]})
+    settings = LONG | {"hiddens": [32], "lr": [[0, 4e-3], [9000, 0]], "model": model}
+    score = trainer("TeamPPO", "Secret", **settings).train(9000).score(500)
     assert abs(score - 3) < 0.35 if message == "none" else score == 6
 
 
