@@ -1,5 +1,6 @@
 """Every analysis that applies to a team, and the reason for each that does not."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -171,6 +172,11 @@ def _budget(team: Team, seed: int) -> tuple[int, int, int]:
     blueprint = team.blueprint
     quick = blueprint.encoder == "eda3" and blueprint.agents[0].encoder_config["depth"] == 1
     walking = 200_000 if quick and not blueprint.tarmac else 20_000
+    # TarMAC sends whole observations, so a large one costs more than everything else in a pass.
+    entries = max(math.prod(agent.shape) for agent in blueprint.agents)
+    bulk = math.ceil(entries / 600) if blueprint.tarmac else 1
+    sampling, walking = (steps // math.isqrt(2 * bulk) for steps in (sampling, walking))
+    pairing //= bulk
     return (
         min(max(sampling // length, 4), 100),
         min(max(pairing // length, 3), 100),

@@ -88,8 +88,9 @@ class Faithfulness:
             if side(self._area(self.deletion[name] - own)) == "below"
         ]
         notes = [f"Better at deletion: {', '.join(better)}."] if better else []
-        if CLASS in self.scores and side(self.scores[CLASS]["agreement"]) != "above":
-            notes.append("Class attention is not shown to agree with occlusion.")
+        if CLASS in self.scores and (found := side(self.scores[CLASS]["agreement"])) != "above":
+            how = "runs against" if found else "is not shown to agree with"
+            notes.append(f"Class attention {how} occlusion.")
         return verdict._replace(reason=" ".join([verdict.reason, *notes]))
 
     def summary(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
+from rllib_models.explain.probe import ENTRIES_AT_ONCE
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.networks.team import Steps
@@ -87,12 +88,25 @@ def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) 
     arrived = arrived[rows] & ~np.eye(count, dtype=bool)
     if not arrived.any():
         raise NotApplicable("No message from another agent ever arrived.")
-    scores = np.zeros((3, len(rows), count, count))
-    actor, repeated = team.make_actor(1), rows.repeat(REPLACEMENTS)
+    size = max(1, ENTRIES_AT_ONCE // (REPLACEMENTS * decisions.observations[0].size))
+    parts = np.split(rows, range(size, len(rows), size))
+    scores = np.concatenate([_replace_each(team, decisions, part, rng) for part in parts], 1)
+    named = {"attention": decisions.traces["listening"][rows].mean(1)}
+    named |= dict(zip(("change", "flips", "influence"), scores, strict=True))
+    values = {name: np.where(arrived, x, np.nan) for name, x in named.items()}
+    return Listening(team.agents, decisions.episode[rows], values)
+
+
+def _replace_each(
+    team: Team, decisions: Decisions, rows: NDArray, rng: np.random.Generator
+) -> NDArray:
+    """`[(change, flips, influence), row, receiver, sender]`"""
+    count, repeated = len(team.agents), rows.repeat(REPLACEMENTS)
+    scores, actor = np.zeros((3, len(rows), count, count)), team.make_actor(1)
     steps, memory = decisions.inputs(repeated)
-    for sender in np.flatnonzero(arrived.any((0, 1))).tolist():
-        replaced = np.broadcast_to(np.arange(count) == sender, (len(repeated), count))
-        donors = draw_donors(sent, len(repeated), rng, repeated)
+    donors = draw_donors(senders(team, decisions), len(repeated), rng, repeated)
+    for sender in range(count):
+        replaced = np.broadcast_to(np.arange(count) == sender, donors.shape)
         thought = actor.think(replace_messages(steps, replaced, decisions, donors), memory)
         for receiver, policy in enumerate(team.network.policies):
             real = torch.from_numpy(decisions.preferences[receiver][rows]).double()[:, None]
@@ -102,10 +116,7 @@ def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) 
             else:
                 found = gaussian_scores(real, other, log_std.detach().exp())
             scores[:, :, receiver, sender] = torch.stack(found).numpy()
-    named = {"attention": decisions.traces["listening"][rows].mean(1)}
-    named |= dict(zip(("change", "flips", "influence"), scores, strict=True))
-    values = {name: np.where(arrived, x, np.nan) for name, x in named.items()}
-    return Listening(team.agents, decisions.episode[rows], values)
+    return scores
 
 
 def discrete_scores(real: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -110,7 +110,9 @@ class Probe:
         return p.gather(-1, real.argmax(-1, keepdim=True)).squeeze(-1)
 
     def _batches(self, items: NDArray, cost: int = 1) -> list[NDArray]:
-        size = max(1, min(2048, ENTRIES_AT_ONCE // self.background.size) // cost)
+        # A recurrent team is passed as a whole, with everyone's observations.
+        whole = self.decisions.observations[0] if self.policy.core else self.background
+        size = max(1, min(2048, ENTRIES_AT_ONCE // whole.size) // cost)
         return np.split(items, range(size, len(items), size))
 
     def _by_token(self, entries: NDArray) -> NDArray:
