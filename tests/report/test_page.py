@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -183,10 +184,9 @@ def test_attention_and_messages_are_drawn_on_the_arena(opened, cameras):
         page.locator("#scrub").fill("5")
         expect(page.locator("#overlay .message")).to_have_count(3)
         expect(page.locator("#messages .message")).to_have_count(12)
-        heard = story.traces["listening"][5, 0, 0, 2]
-        expect(page.locator("#messages p")).to_contain_text(
-            f"camera_2\xa0{heard:.2f}".replace("0.", ".")
-        )
+        # The page keeps three decimals and shows two.
+        heard = re.findall(r"camera_\d\s(\.\d+)", page.locator("#messages p").text_content())
+        assert np.float32(heard) == pytest.approx(story.traces["listening"][5, 0, 0, 1:], abs=6e-3)
         rings = page.locator("#overlay [data-token]")
         drawn = rings.evaluate_all("all => all.map(c => [c.cx.baseVal.value, c.cy.baseVal.value])")
         assert len(in_sight) > 1 and np.array(drawn) == pytest.approx(places[in_sight], abs=0.1)
