@@ -154,7 +154,7 @@ class Experiment:
                 raise UsageError(f"{values!r:.60} is not an experiment. Give `run` and `env`.")
             values = _changed(values, changes)
             experiment = cls(name, ExperimentSettings.parse(values), file)
-            experiment._check_size()
+            experiment._check_sweep()
         return experiment
 
     @property
@@ -176,12 +176,16 @@ class Experiment:
         criteria = self.settings.stop.items()
         return any(flat.get(name) is not None and flat[name] >= limit for name, limit in criteria)
 
-    def _check_size(self) -> None:
+    def _check_sweep(self) -> None:
         if self.num_trials > MAX_TRIALS:
             raise UsageError(
                 f"grid_search and num_samples make {self.num_trials:,} trials. The limit is "
                 f"{MAX_TRIALS:,}. Sample with `choice` in place of a grid."
             )
+        swept = {axis.name for axis in self.space.axes}
+        for key in swept & {"lr", "entropy_coeff"}:
+            if self.settings.config.get(f"{key}_schedule") is not None:
+                raise UsageError(f"config.{key}_schedule overrules the sweep of {key}. Remove one.")
         if self.settings.search_alg == "optuna" and not self.space.random_axes:
             raise UsageError(
                 "search_alg: optuna has nothing to search. Write a setting as uniform, "
@@ -255,7 +259,9 @@ def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]
             )
         # A change replaces the setting under whichever of its names the file uses.
         today = names.get(path, path)
-        for name in (today, *(old for old, new in names.items() if new == today)):
+        spellings = [today, *(old for old, new in names.items() if new == today)]
+        spellings += [f"config.{o}" for n, o in renames.SUPERSEDED.items() if f"config.{n}" == path]
+        for name in spellings:
             if renames.has(values, name):
                 renames.take(values, name)
         if path.startswith("stop.") and isinstance(values.get("stop"), dict):
@@ -266,8 +272,11 @@ def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]
                 continue
         renames.put(values, path if today.startswith("config.") else today, value)
     values = {key: value for key, value in values.items() if value is not None}
-    if renames.has(values, "config.run"):
-        raise UsageError("config.run is not a setting. Put `run` beside `config`.")
+    for key in ExperimentSettings.model_fields:
+        if renames.has(values, f"config.{key}"):
+            raise UsageError(f"config.{key} is not a setting. Put `{key}` beside `config`.")
+    for key in values.keys() & {"env_config", "model", "seed"}:
+        raise UsageError(f"`{key}` belongs inside `config`. Indent it under that key.")
     try:
         return json.loads(json.dumps(values, allow_nan=True))
     except TypeError as error:

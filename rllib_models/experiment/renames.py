@@ -62,6 +62,14 @@ CONFIG_KEYS = {
     "model.post_fcnet_activation": "model.head_fcnet_activation",
 }
 
+SUPERSEDED = {
+    "lr": "lr_schedule",
+    "entropy_coeff": "entropy_coeff_schedule",
+    "epsilon": "exploration_config",
+    "replay_buffer_config.type": "prioritized_replay",
+}
+"""Today's keys, and the old ones that say the same in another form."""
+
 _REFUSED = {
     "horizon": "Set the game's own limit: env_config.max_cycles, or max_episode_steps for a "
     "Gymnasium game.",
@@ -112,6 +120,11 @@ def current_config(config: Mapping[str, Any]) -> dict[str, Any]:
         if (schedule := today.pop(f"{key}_schedule", None)) is not None:
             today[key] = schedule
     if "prioritized_replay" in today:
+        if has(today, "replay_buffer_config.type"):
+            raise UsageError(
+                "config.prioritized_replay and config.replay_buffer_config.type are both set. "
+                "Keep one."
+            )
         kind = "PrioritizedReplayBuffer" if today.pop("prioritized_replay") else "ReplayBuffer"
         put(today, "replay_buffer_config.type", kind)
     if isinstance(replay := today.get("replay_buffer_config"), dict) and "type" in replay:

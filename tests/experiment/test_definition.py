@@ -70,6 +70,12 @@ def test_a_change_replaces_a_setting_under_its_other_name(read):
     assert experiment.settings.checkpoint_config.checkpoint_frequency == 7
 
 
+def test_a_change_is_not_overruled_by_an_old_schedule(read):
+    old = HEAD + "  config: {lr_schedule: [[0, 1], [9, 0]], exploration_config: {}}"
+    [experiment] = read(old, "config.lr=3e-4", "config.epsilon=0.1")
+    assert experiment.settings.config == {"lr": 3e-4, "epsilon": 0.1}
+
+
 def test_rays_old_checkpoint_keys_take_effect(read):
     [experiment] = read(
         HEAD + "  keep_checkpoints_num: 3\n  checkpoint_score_attr: min-episode_len_mean"
@@ -93,6 +99,9 @@ TEN = "{grid_search: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]}"
     ("text", "message"),
     [
         (HEAD + "  stpo: {}", "x: unknown setting 'stpo'. Did you mean 'stop'"),
+        (HEAD + "  config: {stop: {}}", "Put `stop` beside `config`"),
+        (HEAD + "  env_config: {}", "`env_config` belongs inside `config`"),
+        (HEAD + "  config: {lr: {choice: [1, 2]}, lr_schedule: []}", "overrules the sweep"),
         (HEAD + "  run: DQN", "'run' is repeated"),
         (HEAD + "  config: {lr: {eval: 'exit()'}}", "lr: expressions are never evaluated"),
         (HEAD + "  config: {lr: {gridsearch: [1]}}", "Did you mean 'grid_search'"),
