@@ -1,11 +1,13 @@
 """Checking an experiment against the algorithms, the games and the machine, before Ray starts."""
 
+import difflib
 import math
 from collections import Counter
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from collectgame.registry import OWN_GAMES
 from collectgame.settings import UsageError, suggest
 from rllib_models.experiment import stock, trial_config, user_code
 from rllib_models.experiment.cluster import RayOptions
@@ -20,12 +22,16 @@ def check(experiment: Experiment, ray_options: RayOptions) -> None:
     with located(experiment.file, experiment.name):
         user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
         runs_folder(experiment)
-        starting_checkpoint(experiment)
+        start = starting_checkpoint(experiment)
+        origin = start and TrialRecord.read(start.parent)
         if experiment.settings.wandb:
             _check_wandb(experiment.settings.wandb)
         for point in experiment.space.probes():
             with located(point and f"with {describe(point)}"):
-                checked_bundles(experiment, params_at(experiment, point), ray_options)
+                params = params_at(experiment, point)
+                checked_bundles(experiment, params, ray_options)
+                if origin:
+                    _check_restored(params, origin.params)
 
 
 def planned_trials(experiment: Experiment) -> Iterator[dict[str, Any]]:
@@ -49,6 +55,14 @@ def checked_bundles(
     _check_metrics(experiment, params, trial_config.result_keys(params, config))
     bundles = trial_config.bundles(config)
     if ray_options.address is None:
+        if config.num_learners:
+            raise UsageError(
+                "config.num_learners: torch makes a remote learner listen on every network "
+                "interface, which a local run never does. Set it to 0, which keeps the learner and "
+                "its GPU in the trial's process, or join a cluster with --ray-address."
+            )
+        if config.placement_strategy == "STRICT_SPREAD" and len(bundles) > 1:
+            raise UsageError("config.placement_strategy: STRICT_SPREAD needs a cluster. Remove it.")
         _check_room(bundles, ray_options)
     return bundles
 
@@ -72,6 +86,18 @@ def starting_checkpoint(experiment: Experiment) -> Folder | None:
     )
 
 
+def _check_restored(params: dict[str, Any], origin: dict[str, Any]) -> None:
+    """Refuse the changes that the checkpoint in `restore` would undo."""
+    held = {"run": "its algorithm", "replay_buffer_config": "its replay buffer"}
+    exact = params["run"] not in stock.ALGORITHMS and params["env"] in OWN_GAMES
+    if exact and not params.get("num_env_runners"):
+        held["seed"] = "its random streams, so every seed would give the same team"
+    for key, what in held.items():
+        if key in params and params[key] != origin.get(key):
+            remedy = f"Set it to {origin[key]!r}" if key in origin else "Remove it"
+            raise UsageError(f"{key}: `restore` brings back {what}. {remedy}.")
+
+
 def _check_metrics(experiment: Experiment, params: dict[str, Any], reported: list[str]) -> None:
     settings = experiment.settings
     used = [("stop", name) for name in settings.stop]
@@ -81,13 +107,19 @@ def _check_metrics(experiment: Experiment, params: dict[str, Any], reported: lis
     for key, name in used:
         # What stock learners and users' callbacks report shows only once they run.
         stock_learner = name.startswith("learners/") and params["run"] in stock.ALGORITHMS
-        if name in reported or stock_learner or "callbacks" in params:
+        users_own = "callbacks" in params and not _looks_misspelt(name, reported)
+        if name in reported or stock_learner or users_own:
             continue
         same_end = [known for known in reported if known.endswith(f"/{name}")]
         hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(name, reported)
         if name.startswith("evaluation/") and not params.get("evaluation_interval"):
             hint = "Set config.evaluation_interval."
         raise UsageError(f"{key}: {params['run']} reports no {name!r}. {hint}")
+
+
+def _looks_misspelt(name: str, reported: list[str]) -> bool:
+    ends = [known.rpartition("/")[2] for known in reported]
+    return bool(difflib.get_close_matches(name.rpartition("/")[2], ends, cutoff=0.9))
 
 
 def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> None:
@@ -97,7 +129,7 @@ def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> Non
         needed.update(bundle)
     available = ray_options.local_resources()
     remedies = {
-        "CPU": "Lower num_env_runners, evaluation_num_env_runners or num_learners, or let them "
+        "CPU": "Lower num_env_runners or evaluation_num_env_runners, or let them "
         f"share cores with --ray-num-cpus {math.ceil(needed['CPU'])}.",
         "GPU": "Lower num_gpus_per_learner (formerly num_gpus) or num_gpus_per_env_runner.",
     }

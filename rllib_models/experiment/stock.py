@@ -25,7 +25,8 @@ _WITHOUT_EFFECT = """
     before_learn_on_batch categorical_distribution_temperature checkpoint_trainable_policies_only
     compress_observations decay eager_max_retraces enable_tf1_exec_eagerly
     export_native_model_files extra_python_environs_for_driver extra_python_environs_for_worker
-    fake_sampler framework_str in_evaluation keep_per_episode_custom_metrics learner_queue_timeout
+    fake_sampler framework_str ignore_final_observation in_evaluation
+    keep_per_episode_custom_metrics learner_queue_timeout off_policy_estimation_methods
     local_tf_session_args minibatch_buffer_size momentum noisy num_multi_gpu_tower_stacks
     observation_fn observation_space opt_type optimization optimizer policies policy_map_capacity
     policy_mapping_fn policy_states_are_swappable postprocess_inputs preprocessor_pref
@@ -37,6 +38,8 @@ _WITHOUT_EFFECT = """
 """.split()  # noqa: SIM905
 _OFFLINE = ("input", "output", "offline", "prelearner", "materialize", "batches", "dataset", "ope_")
 _ALWAYS_ON = ("use_gae", "vtrace")
+_MAY_BE_LISTS = ("lr", "entropy_coeff", "n_step")
+_MAY_BE_NULL = ("grad_clip", "minibatch_size", "min_time_s_per_iteration", "timeout_s")
 _DEPRECATED = -1
 _REPLAY_FILE = "replay.pkl"
 
@@ -49,6 +52,9 @@ def keys_in_effect(defaults: AlgorithmConfig) -> set[str]:
         if not key.startswith("_") and not (isinstance(value, int) and value == _DEPRECATED)
     }
     keys -= {*_WITHOUT_EFFECT, *(key for key in keys if any(word in key for word in _OFFLINE))}
+    keys -= {key for key in keys if key.startswith("callbacks_on_")}  # A file holds no functions.
+    if "replay_buffer_config" in keys:
+        keys -= {"minibatch_size", "num_epochs", "shuffle_batch_per_epoch"}  # One pass, whole.
     if "vtrace" in keys:
         keys.discard("epsilon")  # That of the old RMSProp optimizer.
     return keys | {"train_batch_size_per_learner", "callbacks"}
@@ -56,17 +62,20 @@ def keys_in_effect(defaults: AlgorithmConfig) -> set[str]:
 
 def configure(run: str, defaults: AlgorithmConfig, settings: dict[str, Any]) -> AlgorithmConfig:
     """`defaults` with one trial's settings. They are checked as far as RLlib can check them."""
-    settings = {"num_env_runners": 0} | settings
-    for key, value in settings.items():
-        settings[key] = _typed(key, value, getattr(defaults, key, None))
-        if key in _ALWAYS_ON and value is not True:
-            raise UsageError(f"config.{key} cannot be turned off in {run}. Remove it.")
+    # APPO and IMPALA default to a remote learner, which listens on every network interface.
+    settings = {"num_env_runners": 0, "num_learners": 0} | settings
+    evaluation = settings.get("evaluation_config", {})
+    for where, given in (("", settings), ("evaluation_config.", evaluation)):
+        for key, value in given.items():
+            given[key] = _typed(where + key, value, getattr(defaults, key, None))
+            if key in _ALWAYS_ON and value is not True:
+                raise UsageError(f"config.{key} cannot be turned off in {run}. Remove it.")
+    team = settings["env"] not in gymnasium.registry or "custom_model" in settings.get("model", {})
     if usual := getattr(defaults, "replay_buffer_config", None):
-        settings["replay_buffer_config"] = _replay(usual, settings.get("replay_buffer_config", {}))
+        replay = settings.get("replay_buffer_config", {})
+        settings["replay_buffer_config"] = _replay(usual, replay, team)
     try:
-        if settings["env"] in gymnasium.registry and "custom_model" not in settings.get(
-            "model", {}
-        ):
+        if not team:
             config = _with_default_model(run, defaults, settings)
         elif "observation_filter" in settings:
             raise UsageError("config.observation_filter cannot be saved with a team. Remove it.")
@@ -78,7 +87,8 @@ def configure(run: str, defaults: AlgorithmConfig, settings: dict[str, Any]) -> 
     except UsageError:
         raise
     except (ValueError, TypeError, AssertionError) as error:
-        raise UsageError(f"{run} refuses these settings: {error}") from None
+        problem = str(error).partition("\nTo suppress")[0]  # By a call that no file can make.
+        raise UsageError(f"{run} refuses these settings: {problem}") from None
     return config
 
 
@@ -151,7 +161,7 @@ def _with_default_model(
     return config
 
 
-def _replay(usual: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _replay(usual: dict[str, Any], given: dict[str, Any], team: bool) -> dict[str, Any]:
     """The buffer's settings in full, since RLlib drops the defaults when the type changes."""
     where = "replay_buffer_config"
     kinds = ["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"]
@@ -163,20 +173,23 @@ def _replay(usual: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     values = {
         key: _typed(f"{where}.{key}", given.get(key, usual[key]), usual[key]) for key in known
     }
-    return values | {"type": kind}
+    # The single-agent buffers, which are the default, crash on a team.
+    return values | {"type": f"MultiAgent{kind}" if team else kind}
 
 
 def _typed(key: str, value: Any, default: Any) -> Any:
     """`value`, if it is of the default's kind. RLlib would fail only once a trial has started."""
     if isinstance(value, float) and value.is_integer() and not isinstance(default, float):
         return int(value)  # Such as 1e6.
-    if value is None or default is None or value == "auto":
+    if default is None or value == "auto" or (value is None and key.endswith(_MAY_BE_NULL)):
         return value
     kinds: tuple[type, ...]
     if isinstance(default, bool):
         kinds, wanted = (bool,), "true or false"
     elif isinstance(default, int | float):
-        kinds, wanted = (int, float, list), "a number"  # A list is a schedule.
+        kinds, wanted = (int, float), "a number"
+        if key.endswith(_MAY_BE_LISTS):  # A schedule, or n_step's range.
+            kinds += (list,)
     elif isinstance(default, dict):
         kinds, wanted = (dict,), "a mapping"
     else:

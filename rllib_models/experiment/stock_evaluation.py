@@ -33,6 +33,7 @@ def evaluate_checkpoint(
             "A stock checkpoint takes --explore and env_config, but no epsilon or channel."
         )
     params = json.loads((checkpoint / STOCK_MARK).read_bytes())
+    params.pop("callbacks", None)  # They serve training, and their module may be out of reach.
     params["env_config"] = params.get("env_config", {}) | overrides.get("env_config", {})
     params |= {"seed": seed, "num_envs_per_env_runner": 1, "num_gpus_per_env_runner": 0}
     runner = SingleAgentEnvRunner(config=algorithm_config(params))

@@ -45,6 +45,10 @@ class Folder:
         return self.path.rpartition("/")[2]
 
     @property
+    def parent(self) -> Self:
+        return type(self)(self.filesystem, self.path.rpartition("/")[0], f"{self.shown}/..")
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 

@@ -3,15 +3,38 @@
 import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS as RLLIB_ALGORITHMS
 
 from collectgame import registry
-from collectgame.settings import UsageError, suggest
+from collectgame.settings import Settings, UsageError, suggest
 from rllib_models.experiment import renames, stock
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
+
+
+class CommonSettings(Settings):
+    """Settings of every algorithm whose values RLlib leaves unchecked. Only those given count."""
+
+    seed: NonNegativeInt | None = None
+    grad_clip: PositiveFloat | None = None
+    gamma: Annotated[float, Field(ge=0, le=1)] = 1
+    num_env_runners: NonNegativeInt = 0
+    num_envs_per_env_runner: PositiveInt = 1
+    num_learners: NonNegativeInt = 0
+    num_cpus_for_main_process: NonNegativeFloat = 1
+    num_cpus_per_env_runner: NonNegativeFloat = 1
+    num_cpus_per_learner: NonNegativeFloat | Literal["auto"] = "auto"
+    num_gpus_per_env_runner: NonNegativeFloat = 0
+    num_gpus_per_learner: NonNegativeFloat = 0
+    placement_strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] = "PACK"
+    batch_mode: Literal["truncate_episodes", "complete_episodes"] = "truncate_episodes"
+    min_time_s_per_iteration: NonNegativeFloat | None = None
+    evaluation_interval: NonNegativeInt | None = None
+    evaluation_num_env_runners: NonNegativeInt = 0
+    evaluation_duration_unit: Literal["episodes", "timesteps"] = "episodes"
 
 
 def trial_params(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -29,6 +52,8 @@ def trial_params(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         params["env"] = registry.canonical_name(params["env"])
     except UsageError as error:
         raise UsageError(f"env: {error}") from None
+    if params.get("callbacks") is None:
+        params.pop("callbacks", None)
     for key in ("env_config", "model", "replay_buffer_config", "evaluation_config"):
         if key in params and params[key] is None:
             del params[key]
@@ -47,6 +72,8 @@ def algorithm_config(params: Mapping[str, Any]) -> AlgorithmConfig:
     config = algorithm.get_default_config()
     known = config.keys_in_effect() if run in TEAM_ALGORITHMS else stock.keys_in_effect(config)
     _refuse_unknown(run, settings, known, "config")
+    common = {key: settings[key] for key in CommonSettings.model_fields if key in settings}
+    settings |= CommonSettings.parse(common, "config").model_dump(exclude_unset=True)
     if isinstance(settings.get("callbacks"), str):
         module, _, name = settings["callbacks"].replace(":", ".").rpartition(".")
         settings["callbacks"] = registry.import_object(f"{module}:{name}")

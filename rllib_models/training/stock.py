@@ -72,7 +72,7 @@ def module_spec(model: str, env: ParallelEnv | str, **settings: Any) -> MultiRLM
 
 
 def team_config(run: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """One trial's plain settings, as stock DQN or PPO needs them to train a team."""
+    """One trial's plain settings, with the game and the modules of a team under DQN or PPO."""
     if run not in ("DQN", "PPO"):
         raise UsageError(
             f"run: {run} trains only RLlib's default models on Gymnasium games. "
@@ -86,11 +86,6 @@ def team_config(run: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError("config.normalize_actions: a saved team always does. Remove it.")
     with closing(make_games(config["env"], config.get("env_config", {}), 1)) as game:
         spec = _spec(game, config.pop("model", {}), head)
-    if run == "DQN":  # The single-agent buffers, which are the default, crash on a team.
-        replay: dict[str, Any] = {"type": "PrioritizedEpisodeReplayBuffer", "capacity": 50_000}
-        replay |= config.get("replay_buffer_config", {})
-        replay["type"] = "MultiAgent" + replay["type"].removeprefix("MultiAgent")
-        config["replay_buffer_config"] = replay
     return config | {
         "env": StockEnv.of(game.name),
         "policies": set(game.agents),

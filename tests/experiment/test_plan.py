@@ -7,9 +7,11 @@ from collectgame.yaml_file import parse_yaml
 from rllib_models.experiment import plan, trial_config
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
+from rllib_models.experiment.records import RunRecord
 
 PPO, DQN = "run: PPO, env: CartPole-v1", "run: DQN, env: CartPole-v1"
 TEAM = "run: TeamDQN, env: collect_v0"
+CALLBACKS = "config: {callbacks: ray.rllib.callbacks.callbacks.RLlibCallback}"
 
 
 def experiment(text, file=None):
@@ -65,8 +67,31 @@ def test_an_old_dqn_file_takes_effect(head):
     assert (config.model_config["head_fcnet_hiddens"] if head == DQN else config.hiddens) == [9]
 
 
-def test_a_stock_algorithm_has_no_remote_runners_unless_it_asks():
-    assert trial_config.bundles(configured(PPO)) == [{"CPU": 1}]
+@pytest.mark.parametrize("run", ["PPO", "APPO", "IMPALA"])
+def test_a_stock_algorithm_has_no_remote_runners_or_learners_unless_it_asks(run):
+    assert trial_config.bundles(configured(f"run: {run}, env: CartPole-v1")) == [{"CPU": 1}]
+
+
+def test_a_remote_learner_needs_a_cluster_since_it_listens_beyond_loopback():
+    asking = experiment(f"{PPO}, config: {{num_learners: 1}}")
+    plan.check(asking, RayOptions(address="127.0.0.1:1"))  # Checking joins nothing.
+    with pytest.raises(UsageError, match=r"num_learners.*every network interface"):
+        plan.check(asking, RayOptions(num_cpus=8))
+    plan.check(experiment(f"{TEAM}, config: {{num_learners: 1}}"), RayOptions())
+
+
+def test_a_team_under_stock_dqn_has_a_whole_prioritized_buffer():
+    config = configured("run: DQN, env: collect_v0, config: {prioritized_replay_beta: 0.5}")
+    assert config.replay_buffer_config == {
+        "type": "MultiAgentPrioritizedEpisodeReplayBuffer",
+        "capacity": 50_000,
+        "alpha": 0.6,
+        "beta": 0.5,
+    }
+
+
+def test_callbacks_may_report_results_of_their_own():
+    plan.check(experiment(f"{PPO}, {CALLBACKS}, metric: env_runners/tilt_mean"), RayOptions())
 
 
 @pytest.mark.parametrize(
@@ -81,6 +106,19 @@ def test_a_stock_algorithm_has_no_remote_runners_unless_it_asks():
         (f"{PPO}, config: {{framework: tf}}", "Use torch"),
         (f"{PPO}, config: {{horizon: 9}}", "max_episode_steps"),
         (f"{PPO}, config: {{lr: fast}}", "config.lr: 'fast' is not allowed"),
+        (f"{PPO}, config: {{lr: null}}", "config.lr: None is not allowed"),
+        (f"{PPO}, config: {{clip_param: [0.1, 0.2]}}", "config.clip_param: .*Give a number"),
+        (f"{PPO}, config: {{seed: [0, 1]}}", "config.seed: .*integer"),
+        (f"{PPO}, config: {{num_workers: 0.5}}", "config.num_env_runners: 0.5 is not allowed"),
+        (f"{TEAM}, config: {{num_cpus_for_driver: two}}", "num_cpus_for_main_process: 'two'"),
+        (f"{TEAM}, config: {{placement_strategy: wide}}", "placement_strategy: .*'SPREAD'"),
+        (f"{PPO}, config: {{num_workers: 1, placement_strategy: STRICT_SPREAD}}", "a cluster"),
+        (f"{PPO}, config: {{evaluation_config: {{explore: nope}}}}", "explore: .*true or false"),
+        (f"{DQN}, config: {{num_sgd_iter: 4}}", "'num_epochs'.* has no effect in DQN"),
+        (f"{PPO}, config: {{callbacks_on_train_result: f}}", "has no effect"),
+        (f"{DQN}, config: {{prioritized_replay: 0, replay_buffer_config: {{type: x}}}}", "both"),
+        (f"{PPO}, {CALLBACKS}, stop: {{training_iterations: 1}}", "mean 'training_iteration'"),
+        (f"{PPO}, config: {{callbacks: null}}, stop: {{steps: 1}}", "reports no 'steps'"),
         (f"{PPO}, config: {{num_workers: 1, num_env_runners: 0}}", "Keep one"),
         (f"{PPO}, config: {{model: {{fcnet_hidens: [1]}}}}", "Did you mean 'fcnet_hiddens'"),
         (f"{PPO}, config: {{model: {{fcnet_activation: rlu}}}}", "rlu"),
@@ -106,6 +144,23 @@ def test_a_stock_algorithm_has_no_remote_runners_unless_it_asks():
 def test_a_mistake_names_the_file_the_key_and_the_remedy(text, message, tmp_path):
     with pytest.raises(UsageError, match=f"(?s)file.yaml: x: .*{message}"):
         plan.check(experiment(text, tmp_path / "file.yaml"), RayOptions(num_cpus=2, num_gpus=0))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("seed: {grid_search: [0, 1]}", "seed=1: seed: .*the same team. Set it to 0"),
+        ("buffer_size: 5000", "replay_buffer_config: .*Remove it"),
+    ],
+)
+def test_a_change_that_restore_would_undo_is_refused(tmp_path, change, message):
+    first = experiment(f"{TEAM}, storage_path: '{tmp_path}', config: {{seed: 0}}")
+    saved = RunRecord.create(first).add(0, {}, plan.params_at(first, {})).folder / "checkpoint_0"
+    saved.write("class_and_ctor_args.pkl", b"")
+    restoring = f"{TEAM}, restore: '{saved.path}'"
+    plan.check(experiment(f"{restoring}, config: {{seed: 0, lr: 0.1}}"), RayOptions())
+    with pytest.raises(UsageError, match=message):
+        plan.check(experiment(f"{restoring}, config: {{{change}}}"), RayOptions())
 
 
 def test_seeds_share_each_random_draw():

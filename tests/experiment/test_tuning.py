@@ -1,5 +1,6 @@
 """What needs a running Ray but not the command. One Ray serves all of it."""
 
+import json
 import os
 from unittest import mock
 
@@ -137,12 +138,35 @@ def test_stock_dqn_keeps_its_replay_and_fails_on_a_nan(tmp_path):
     second.restore(str(tmp_path))
     assert second.train()["training_iteration"] == 2
     assert second.algorithm.local_replay_buffer.get_added_timesteps() == 120
+    # The callbacks of its training are not needed to play it.
+    (tmp_path / scoring.STOCK_MARK).write_text(json.dumps(params | {"callbacks": "gone:Mine"}))
     assert scoring.score(tmp_path, scoring.Request(episodes=3)).summary()["episodes"] == 3
 
     for episode in second.algorithm.local_replay_buffer.episodes:
         episode.rewards.data[:] = [float("nan")] * len(episode.rewards.data)
     with pytest.raises(DivergedError):
         second.train()
+
+
+@pytest.mark.parametrize("run", ["APPO", "IMPALA"])
+def test_asynchronous_algorithms_learn_without_a_remote_learner(run):
+    params = {"run": run, "env": "CartPole-v1", "train_batch_size": 50}
+    trial = AlgorithmTrial(
+        params | {"min_time_s_per_iteration": 0, "model": {"fcnet_hiddens": [8]}}
+    )
+    try:
+        learners = trial.algorithm.learner_group
+        before = {k: v.copy() for k, v in learners.get_weights()["default_policy"].items()}
+
+        def learned():
+            trial.train()
+            after = learners.get_weights()["default_policy"]
+            return any((after[name] != weights).any() for name, weights in before.items())
+
+        assert learners.is_local
+        assert any(learned() for _ in range(200))
+    finally:
+        trial.stop()
 
 
 def test_a_team_under_stock_dqn_keeps_its_replay_and_is_saved_as_a_team(tmp_path):
