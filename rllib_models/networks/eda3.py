@@ -104,8 +104,11 @@ class EDA3(Encoder):
         std = settings.position_std
         if std is None:
             std = 0.3 if len(shape) == 3 and settings.patch_size == 1 else 0.02
-        self.saliency = nn.Parameter(0.02 * torch.randn(1, width))
-        self.positions = nn.Parameter(std * torch.randn(1 + len(tokens), width))
+        # Class attention drops the saliency token's position embedding. If that outweighed the
+        # saliency vector, the heatmap would answer a query that the agent never asks.
+        stds = torch.tensor([min(std, 0.02), *[std] * len(tokens)])[:, None]
+        self.saliency = nn.Parameter(max(std, 0.02) * torch.randn(1, width))
+        self.positions = nn.Parameter(stds * torch.randn(len(stds), width))
         self.blocks = nn.ModuleList(
             Block(width, settings.heads, settings.mlp_width) for _ in range(settings.depth)
         )
