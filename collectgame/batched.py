@@ -78,10 +78,12 @@ class BatchedGame(ABC):
         "final_obs" (the observations before any restart) and "alive" (who acts next).
         """
         outcome = self.advance(actions)
-        observations = final = self.observe()
+        final = self.observe()
         if outcome.finished.any():
             self.restart(outcome.finished)
             observations = self.observe()
+        else:
+            observations = final.copy()
         info = {**outcome.measures, "final_obs": final, "alive": self.alive()}
         return observations, outcome.rewards, outcome.terminated, outcome.truncated, info
 

@@ -86,11 +86,12 @@ class AdaptedGame(BatchedGame):
 
     @property
     def teams(self) -> tuple[int, ...]:
-        return self._own.teams if self._own else super().teams
+        return self._own.teams if self._own else (0,) * len(self.agents)
 
-    @property
-    def teams(self) -> tuple[int, ...]:
-        return self._own.teams if self._own else super().teams
+    def positions(self) -> NDArray | None:
+        if self._own is None or self._own.positions() is None:
+            return None
+        return np.concatenate([env.game.positions() for env in self.envs])
 
     def layout(self, agent: str) -> Layout:
         return self._own.layout(agent) if self._own else super().layout(agent)

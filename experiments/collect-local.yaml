@@ -1,4 +1,4 @@
-# eDA3-IQN on the local view for the paper's million steps. It made the pretrained team.
+# eDA3-IQN on the local view for the paper's million steps.
 collect-local:
   run: TeamIQN
   env: collect_v0

@@ -15,6 +15,12 @@ from rllib_models.actor import Actor, Decision
 from rllib_models.team import Team
 
 AT_ONCE = 250
+LONGEST_EPISODE = 100_000
+"""Without a limit of the game's own, a policy that never finishes would play for ever."""
+NEVER_ENDS = (
+    f"An episode has not ended after {LONGEST_EPISODE:,} steps. Give the game a limit, such as "
+    "env_config.max_cycles or env_config.max_episode_steps."
+)
 
 
 class Turn(NamedTuple):
@@ -44,6 +50,8 @@ class Episodes:
         game, actor = self.game, self.actor
         tally, playing = EpisodeTally(game), np.ones(game.num_envs, bool)
         while playing.any():
+            if game.max_cycles is None and tally.lengths.max() >= LONGEST_EPISODE:
+                raise UsageError(NEVER_ENDS)
             steps = actor.steps(game.observe(), game.alive(), game.positions())
             decision = actor.decide(steps, self.epsilon, self.sample)
             yield Turn(decision, playing)
@@ -115,6 +123,8 @@ def evaluate(
     `explore` samples a PPO team's actions. `overrides` is as for `Team.under`. `on_progress` is
     told how many episodes are done.
     """
+    if not isinstance(team, Team):
+        raise UsageError(f"{team!r:.60} is not a team. Open it with rllib_models.load first.")
     parts: list[dict[str, NDArray]] = []
     for batch in batches(team.under(overrides), episodes, seed, epsilon, explore):
         for turn in batch:

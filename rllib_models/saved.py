@@ -126,6 +126,8 @@ def find_team(where: str | os.PathLike[str]) -> Path:
         return path / TEAM_FILE
     if own := sorted(path.glob(f"checkpoint_*/{TEAM_FILE}")):
         return own[-1]
+    if (path / "latest").is_dir():
+        return find_team(path / "latest")
     if (path / "best.json").is_file():
         return find_team(path / json.loads((path / "best.json").read_bytes())["trial"])
     trials = sorted({file.parents[1] for file in path.glob(f"*/checkpoint_*/{TEAM_FILE}")})

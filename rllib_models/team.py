@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -106,6 +107,12 @@ class Team:
         self._allow(recorded.name)
         game = registry.make_games(recorded.name, self._env_config, num_envs, render=render)
         self.blueprint.check_fits(game)
+        if game.version != recorded.version:  # not refused: a saved team must always open
+            warnings.warn(
+                f"{self.path} was trained on version {recorded.version} of {game.name}, and now "
+                f"plays version {game.version}. Its scores may differ.",
+                stacklevel=2,
+            )
         return game
 
     def make_actor(self, num_envs: int, seed: Any = None) -> Actor:
@@ -133,8 +140,8 @@ class Team:
     def explain(self, observations: ByAgent) -> dict[str, Attention]:
         """What each agent attends to in `observations`. The team's state stays as it was."""
         maps = {}
-        for name, observation in observations.items():
-            found = heatmaps(self.policy(name), self._checked(name, observation)[None])
+        for name, observation in self._checked(observations).items():
+            found = heatmaps(self.policy(name), observation[None])
             if not found:
                 raise UsageError(
                     f"{self.blueprint.encoder or 'The relay'} has no attention to show. Train with "
@@ -154,9 +161,9 @@ class Team:
     def _steps(self, observations: ByAgent, positions: ByAgent | None) -> Steps:
         agents = self.blueprint.agents
         slots = np.zeros((1, len(agents), *common_shape(a.shape for a in agents)), np.float32)
-        for name, observation in observations.items():
+        for name, observation in self._checked(observations).items():
             index = self._index(name)
-            own_part(slots[:, index], agents[index].shape)[0] = self._checked(name, observation)
+            own_part(slots[:, index], agents[index].shape)[0] = observation
         alive = np.array([[name in observations for name in self.agents]])
         places = None if positions is None else np.array([[positions[a] for a in self.agents]])
         return self._actor.steps(slots, alive, places)
@@ -166,14 +173,22 @@ class Team:
             raise UsageError(f"This team has no agent {agent!r}. {suggest(agent, self.agents)}")
         return self.agents.index(agent)
 
-    def _checked(self, agent: str, observation: ArrayLike) -> NDArray:
-        array, shape = np.array(observation, np.float32), self.policy(agent).shape
-        if array.shape != shape:
+    def _checked(self, observations: ByAgent) -> dict[str, NDArray]:
+        if not isinstance(observations, Mapping):
             raise UsageError(
-                f"The observation of {agent} has shape {array.shape}, but it was trained on "
-                f"{shape}. Build the game with team.make_env()."
+                f"Give a dict of observations by agent, not a {type(observations).__name__}, "
+                "as in `observations, infos = env.reset()`."
             )
-        return array
+        arrays = {agent: np.array(seen, np.float32) for agent, seen in observations.items()}
+        for agent, array in arrays.items():
+            if array.shape != (shape := self.policy(agent).shape):
+                raise UsageError(
+                    f"The observation of {agent} has shape {array.shape}, but it was trained on "
+                    f"{shape}. Build the game with team.make_env()."
+                )
+            if not np.isfinite(array).all():
+                raise UsageError(f"The observation of {agent} holds NaN or infinity.")
+        return arrays
 
     def _allow(self, name: str) -> None:
         """A file must not choose what gets imported: whoever loads it does."""

@@ -101,9 +101,32 @@ def test_terms_that_cannot_be_met_are_refused(collectors, terms, message):
         rllib_models.evaluate(collectors, **terms)
 
 
+def test_an_episode_that_never_ends_is_refused(make_team, monkeypatch):
+    monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
+    with pytest.raises(UsageError, match="has not ended"):
+        rllib_models.evaluate(make_team("tests.toy_games:Mirror", {"length": 10**9}), 1)
+
+
+def test_playing_another_version_of_the_game_is_not_silent(collectors, monkeypatch):
+    monkeypatch.setattr(type(collectors.make_games(1)), "version", 1)
+    with pytest.warns(UserWarning, match="version 0 of collect_v0"):
+        collectors.make_games(1)
+
+
+@pytest.mark.parametrize(("name", "least"), [("collect-relative", 240), ("tracking-4v2", -800)])
+def test_the_pretrained_teams_open_and_play_well(name, least):
+    team = rllib_models.load(name)
+    assert team.description.format == 1
+    assert rllib_models.evaluate(team, 30).summary()["episode_return_mean"] > least
+
+
 def test_wrong_observations_are_refused(collectors):
     with pytest.raises(UsageError, match=r"shape \(7, 7, 8\).*make_env"):
         collectors.act({"agent_0": np.zeros((7, 7, 8))})
+    with pytest.raises(UsageError, match="not a tuple"):
+        collectors.act(collectors.make_env().reset())
+    with pytest.raises(UsageError, match="NaN"):
+        collectors.act({"agent_0": np.full((25, 25, 8), np.nan)})
     with pytest.raises(UsageError, match="no agent 'camera_0'"):
         collectors.act({"camera_0": np.zeros((25, 25, 8))})
 
@@ -152,3 +175,5 @@ def test_a_run_folder_stands_for_its_best_trials_newest_team(collectors, tmp_pat
         saved.find_team(tmp_path)
     (tmp_path / "best.json").write_text('{"trial": "a"}')
     assert saved.find_team(tmp_path).parent == tmp_path / "a/checkpoint_000010"
+    (tmp_path / "latest").symlink_to("b")
+    assert saved.find_team(tmp_path).parent.name == "checkpoint_000011"

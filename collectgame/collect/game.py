@@ -68,10 +68,12 @@ class CollectGame(KernelGame):
         rules.restart(self.world, self.board, np.asarray(which, bool), self.config.num_objects)
 
     def observe(self) -> NDArray[np.int8]:
+        self._require_start()
         local = self.config.view == "local"
         return observations.observe(self.world, self._sight, len(self.agents), local)
 
     def state(self) -> NDArray[np.int8]:
+        self._require_start()
         return observations.overview(self.world, self.board.walls)
 
     def positions(self) -> Ints:

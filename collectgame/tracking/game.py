@@ -54,6 +54,8 @@ class TrackingGame(KernelGame):
         learners = config.learners or ("cameras" if scenario.counts["camera"] else "targets")
         if learners != "targets" and not scenario.counts["camera"]:
             raise UsageError(f"learners={learners!r}, but there is no camera. Use 'targets'.")
+        if config.reward == "coverage" and not scenario.counts["camera"]:
+            raise UsageError("reward='coverage' is always 0 where there is no camera. Use 'raw'.")
         is_preset = isinstance(config.scenario, str) and config.scenario in PRESETS
         self.settings = config.model_dump(exclude={"scenario"}) | {
             "scenario": config.scenario if is_preset else scenario.model_dump(mode="json"),

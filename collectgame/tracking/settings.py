@@ -1,8 +1,8 @@
 """What a user can choose about the tracking game."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from collectgame.settings import Settings
 
@@ -33,3 +33,11 @@ class TrackingSettings(Settings):
         if levels % 2 == 0:
             raise ValueError(f"{levels} is even, so no action stands still. Use an odd number.")
         return levels
+
+    @model_validator(mode="after")
+    def _refuse_settings_without_effect(self) -> Self:
+        if self.learners == "both" and self.opponent != "greedy":
+            raise ValueError(f"opponent={self.opponent!r} has no effect when both teams learn.")
+        if self.actions == "continuous" and self.levels != 5:
+            raise ValueError(f"levels={self.levels} has no effect on continuous actions.")
+        return self

@@ -89,7 +89,9 @@ class Report:
             return trial.status if trial.ended else "starting"
         metric = self.experiment.settings.metric
         name = "reward" if metric == RETURN else metric.rpartition("/")[2]
-        parts = [f"{trial.steps:,} steps", f"{name} {figure(trial.latest(metric))}"]
+        score = trial.latest(metric)
+        shown = f"no {name} yet" if score is None else f"{name} {figure(score)}"
+        parts = [f"{trial.steps:,} steps", shown]
         if speed := _rate(trial, STEPS):
             parts.append(f"{speed:,.0f} steps/s")
         if trial.ended:

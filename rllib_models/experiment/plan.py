@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from collectgame.registry import OWN_GAMES
 from collectgame.settings import UsageError, suggest
+from rllib_models import saved
 from rllib_models.experiment import stock, trial_config, user_code
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment, WandbSettings, located
@@ -23,15 +23,14 @@ def check(experiment: Experiment, ray_options: RayOptions) -> None:
         user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
         runs_folder(experiment)
         start = starting_checkpoint(experiment)
-        origin = start and TrialRecord.read(start.parent)
         if experiment.settings.wandb:
             _check_wandb(experiment.settings.wandb)
         for point in experiment.space.probes():
             with located(point and f"with {describe(point)}"):
                 params = params_at(experiment, point)
                 checked_bundles(experiment, params, ray_options)
-                if origin:
-                    _check_restored(params, origin.params)
+                if start:
+                    _check_restored(params, start)
 
 
 def planned_trials(experiment: Experiment) -> Iterator[dict[str, Any]]:
@@ -86,16 +85,19 @@ def starting_checkpoint(experiment: Experiment) -> Folder | None:
     )
 
 
-def _check_restored(params: dict[str, Any], origin: dict[str, Any]) -> None:
-    """Refuse the changes that the checkpoint in `restore` would undo."""
-    held = {"run": "its algorithm", "replay_buffer_config": "its replay buffer"}
-    exact = params["run"] not in stock.ALGORITHMS and params["env"] in OWN_GAMES
-    if exact and not params.get("num_env_runners"):
-        held["seed"] = "its random streams, so every seed would give the same team"
-    for key, what in held.items():
-        if key in params and params[key] != origin.get(key):
-            remedy = f"Set it to {origin[key]!r}" if key in origin else "Remove it"
-            raise UsageError(f"{key}: `restore` brings back {what}. {remedy}.")
+def _check_restored(params: dict[str, Any], checkpoint: Folder) -> None:
+    """Refuse settings that the checkpoint in `restore` does not fit, or would overrule."""
+    origin = TrialRecord.read(checkpoint.parent)
+    # A stock algorithm gets its old replay buffer back whole.
+    held = ["run", *(["replay_buffer_config"] if params["run"] in stock.ALGORITHMS else [])]
+    for key in held:
+        if origin and key in params and params[key] != origin.params.get(key):
+            remedy = f"Set it to {origin.params[key]!r}" if key in origin.params else "Remove it"
+            raise UsageError(f"{key}: `restore` brings back the checkpoint's own. {remedy}.")
+    if params["run"] not in stock.ALGORITHMS and saved.TEAM_FILE in checkpoint.names():
+        with checkpoint.local_copy() as folder:
+            trained = saved.read(folder / saved.TEAM_FILE)[0].model
+        trial_config.algorithm_config(params).check_restorable(trained)
 
 
 def _check_metrics(experiment: Experiment, params: dict[str, Any], reported: list[str]) -> None:

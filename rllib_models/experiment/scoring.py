@@ -80,6 +80,8 @@ def stock_checkpoint(path: Path) -> Path | None:
     """The newest stock checkpoint that `path` stands for. None, if a saved team is there."""
     if path.is_file():
         return None
+    if (path / "latest").is_dir():
+        path = path / "latest"
     if (path / "best.json").is_file():
         path = path / json.loads((path / "best.json").read_bytes())["trial"]
     try:

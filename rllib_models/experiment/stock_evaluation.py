@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from collectgame.settings import UsageError
-from rllib_models.evaluation import Evaluation, Terms
+from rllib_models.evaluation import LONGEST_EPISODE, NEVER_ENDS, Evaluation, Terms
 from rllib_models.experiment.scoring import STOCK_MARK
 from rllib_models.experiment.trial_config import algorithm_config
 
@@ -35,6 +36,8 @@ def evaluate_checkpoint(
     params = json.loads((checkpoint / STOCK_MARK).read_bytes())
     params.pop("callbacks", None)  # They serve training, and their module may be out of reach.
     params["env_config"] = params.get("env_config", {}) | overrides.get("env_config", {})
+    if unlimited := gymnasium.spec(params["env"]).max_episode_steps is None:
+        params["env_config"].setdefault("max_episode_steps", LONGEST_EPISODE)
     params |= {"seed": seed, "num_envs_per_env_runner": 1, "num_gpus_per_env_runner": 0}
     runner = SingleAgentEnvRunner(config=algorithm_config(params))
     try:
@@ -51,6 +54,8 @@ def evaluate_checkpoint(
             # Each call resets the game with the runner's seed, so it would replay one episode.
             runner._seed, runner._needs_initial_reset = int(own_seed), True
             [episode] = runner.sample(num_episodes=1, explore=explore)
+            if unlimited and len(episode) == LONGEST_EPISODE:
+                raise UsageError(NEVER_ENDS)
             played.append((episode.get_return(), len(episode)))
             if on_progress:
                 on_progress(done)

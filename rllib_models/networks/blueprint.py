@@ -99,6 +99,15 @@ class Blueprint(Settings):
             raise UsageError(f"This team has no channel, so it takes no {', '.join(changes)}.")
         return self.model_copy(update={name: core.parse({**dict(core), **changes}, "channel")})
 
+    def differences(self, other: "Blueprint") -> list[str]:
+        """The parts in which two teams' weights cannot stand in for each other."""
+        channel = set(ChannelSettings.model_fields)
+        ours, theirs = (
+            blueprint.model_dump(mode="json", exclude={"tarmac": channel, "relay": channel})
+            for blueprint in (self, other)
+        )
+        return [part for part in ours if ours[part] != theirs[part]]
+
     def check_fits(self, game: BatchedGame) -> None:
         """Refuse a game whose agents, observations or actions are not those of training."""
         if game.agents != (trained := tuple(agent.name for agent in self.agents)):
@@ -129,10 +138,6 @@ class Blueprint(Settings):
         if self.tarmac:
             return TarMAC(policies, [agent.team for agent in self.agents], self.tarmac)
         return Relay(policies, self.relay) if self.relay else TeamNetwork(policies)
-
-    def build(self) -> TeamNetwork:
-        """A team with fresh weights."""
-        return self.connect({agent.name: self.build_policy(agent) for agent in self.owners})
 
     def build_encoder(self, agent: Agent) -> Encoder:
         if self.encoder is None:

@@ -111,13 +111,22 @@ class TeamAlgorithm(Algorithm):
     ) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component("progress", components, not_components):
+            state["origin"] = self.learner.origin
             state["progress"] = copy.deepcopy({name: getattr(self, name) for name in self._resumed})
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.__dict__.update(copy.deepcopy(state.get("progress", {})))
+        if state.get("origin", self.learner.origin) != self.learner.origin:
+            self.recent.clear()
         self._hand_out_weights(self.env_runner_group)
+
+    def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        # RLlib would load the weights whose names it knows, and skip the others in silence.
+        if (team := Path(path, saved.TEAM_FILE)).is_file():
+            self.config.check_restorable(saved.read(team)[0].model)
+        super().restore_from_path(path, *args, **kwargs)
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
         """Replay lives in the learner, beside the updates that read it."""

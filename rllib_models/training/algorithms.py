@@ -12,7 +12,6 @@ class TeamDQNConfig(TeamConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or TeamDQN)
-        self.evaluation_config = {"epsilon": 0.0}
 
     def get_default_learner_class(self) -> type:
         return QLearner
@@ -30,7 +29,6 @@ class TeamPPOConfig(TeamConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or TeamPPO)
-        self.evaluation_config = {"explore": False}
 
     def get_default_learner_class(self) -> type:
         return PPOLearner

@@ -8,31 +8,20 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.models import MODEL_DEFAULTS
+from ray.tune.utils import merge_dicts
 from ray.util import log_once
 
 from collectgame.batched import BatchedGame
 from collectgame.registry import make_games
 from collectgame.settings import UsageError, suggest
+from rllib_models import saved
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.design import design_team
 from rllib_models.training.modules import PolicyModule
 from rllib_models.training.results import result_keys
+from rllib_models.training.rllib_keys import RLLIB_KEYS, refuse_what_has_no_effect
 from rllib_models.training.runner import TeamRunner
 from rllib_models.training.settings import TeamSettings
-
-# What RLlib itself acts on for any algorithm: placement, evaluation and recovery.
-RLLIB_KEYS = frozenset(
-    """
-    env env_config model framework log_level callbacks min_time_s_per_iteration
-    num_cpus_for_main_process num_cpus_per_env_runner custom_resources_per_env_runner
-    num_cpus_per_learner num_gpus_per_learner placement_strategy sample_timeout_s
-    evaluation_interval evaluation_duration evaluation_duration_unit evaluation_config
-    evaluation_num_env_runners evaluation_sample_timeout_s
-    restart_failed_env_runners ignore_env_runner_failures max_num_env_runner_restarts
-    env_runner_health_probe_timeout_s env_runner_restore_timeout_s
-    train_batch_size_per_learner
-    """.split()  # noqa: SIM905
-)
 
 
 class TeamConfig(AlgorithmConfig):
@@ -40,6 +29,7 @@ class TeamConfig(AlgorithmConfig):
 
     settings_class: ClassVar[type[TeamSettings]]
     num_learners: int
+    _model_config: Any
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
@@ -93,7 +83,7 @@ class TeamConfig(AlgorithmConfig):
             elif name == "model":
                 # `to_dict` writes the old stack's defaults under this name.
                 if value != MODEL_DEFAULTS:
-                    self._model_config = value
+                    self._model_config = _laid_over(self._model_config, value)
             elif hasattr(self, name) or name.startswith("__"):
                 others[key] = value
             else:
@@ -103,9 +93,17 @@ class TeamConfig(AlgorithmConfig):
 
     def validate(self) -> None:
         with closing(self.make_games(1)) as game:
-            self.design(game)
+            blueprint = self.design(game)
         if evaluation := self.get_evaluation_config_object():
+            refuse_what_has_no_effect(self)
+            self._check_delay(blueprint)
             self.settings_class.parse(evaluation.given_settings(), "evaluation_config")
+            with closing(evaluation.make_games(1)) as game:
+                if parts := blueprint.differences(evaluation.design(game)):
+                    raise UsageError(
+                        f"evaluation_config changes the team's {' and '.join(parts)}, so the "
+                        "trained weights would not fit. Of the model, change only the channel."
+                    )
         if self.num_learners:
             # The one learner stays in the trial's own process, GPU and all. As an actor it would
             # gain nothing, and its process group would listen on every network interface.
@@ -118,6 +116,42 @@ class TeamConfig(AlgorithmConfig):
             AlgorithmConfig.validate(as_rllib_likes)
         except ValueError as error:
             raise UsageError(str(error).split("\n")[0]) from None
+
+    def get_evaluation_config_object(self) -> Self | None:
+        if evaluation := super().get_evaluation_config_object():
+            evaluation.rollout_fragment_length = self.rollout_fragment_length
+            if "explore" not in (given := self.evaluation_config or {}):
+                evaluation.explore = "epsilon" in given
+        return evaluation
+
+    def origin(self) -> dict[str, Any]:
+        """What a checkpoint must share with this config to be resumed.
+
+        From any other, only weights and counters are taken: its optimizers, replay, games and
+        random streams would not fit, or would overrule the new settings.
+        """
+        names = {"seed", "optimizer", "num_envs_per_env_runner", "replay_buffer_config"}
+        with closing(self.make_games(1)) as game:
+            return self.settings.model_dump(include=names) | {
+                "game": saved.Game.of(game).model_dump(mode="json"),
+                "model": self.design(game).model_dump(mode="json"),
+            }
+
+    def check_restorable(self, trained: Blueprint) -> None:
+        with closing(self.make_games(1)) as game:
+            if parts := self.design(game).differences(trained):
+                raise UsageError(
+                    f"restore: the checkpoint's team differs in its {' and '.join(parts)}, so its "
+                    "weights would not fit. Use the model and observations of its training."
+                )
+
+    def _check_delay(self, blueprint: Blueprint) -> None:
+        tarmac, length = blueprint.tarmac, self.settings.rollout_fragment_length
+        if tarmac and tarmac.message in ("hidden", "gated") and tarmac.delay >= length:
+            raise UsageError(
+                f"With delay={tarmac.delay}, no message arrives within a training sequence of "
+                f"{length} steps, so senders would never learn. Raise rollout_fragment_length."
+            )
 
     def make_games(self, num_envs: int) -> BatchedGame:
         if not isinstance(self.env, str):
@@ -149,3 +183,11 @@ class TeamConfig(AlgorithmConfig):
                 for agent in blueprint.owners
             }
         return MultiRLModuleSpec(rl_module_specs=specs)
+
+
+def _laid_over(model: dict[str, Any], changes: Any) -> Any:
+    """Changes to a model add to its settings, unless they name another model."""
+    if not isinstance(changes, dict):
+        return changes
+    same = changes.get("custom_model", model.get("custom_model")) == model.get("custom_model")
+    return merge_dicts(model, changes) if same else changes

@@ -42,6 +42,7 @@ class TeamLearner(TorchLearner):
         self.settings = self.config.settings
         super().build()
         self.blueprint, self.network = connect(self.module)
+        self.origin = self.config.origin()
         self.rng = np.random.default_rng(self.settings.seed)
         self.trained = 0
         self._notes: dict[tuple[str, str], list[float]] = defaultdict(list)
@@ -96,10 +97,13 @@ class TeamLearner(TorchLearner):
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component("progress", components, not_components):
             state["progress"] = {name: getattr(self, name) for name in self.resumed}
+            state["origin"] = self.origin
             state["torch_rng"] = torch.get_rng_state()  # users' encoders may draw from it
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
+        if state.get("origin", self.origin) != self.origin:
+            state = {key: value for key, value in state.items() if key == "rl_module"}
         super().set_state(state)
         if "progress" in state:
             self.__dict__.update(copy.deepcopy(state["progress"]))

@@ -20,7 +20,7 @@ from rllib_models.training.replay import Batch, Replay, Transitions
 
 
 class QLearner(TeamLearner):
-    resumed = (*TeamLearner.resumed, "replay", "credit", "copied_at")
+    resumed = (*TeamLearner.resumed, "replay", "received", "credit", "copied_at")
 
     @classmethod
     def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
@@ -34,6 +34,7 @@ class QLearner(TeamLearner):
             packed = self.packer.pack(game.reset(0))[0, 0]
         capacity = self.settings.replay_buffer_config.capacity
         self.replay = Replay(capacity, len(self.blueprint.agents), packed)
+        self.received = 0
         self.credit = 0.0
         """Samples that are due to be replayed."""
         self.copied_at = 0
@@ -42,10 +43,11 @@ class QLearner(TeamLearner):
         settings = self.settings
         for transitions in experience:
             self.replay.add(transitions)
-        if steps < settings.num_steps_sampled_before_learning_starts:
+        self.received += (fresh := sum(t.finished.size for t in experience))
+        if self.received < settings.num_steps_sampled_before_learning_starts:
             return
         self.network.train()
-        self.credit += settings.training_intensity * sum(t.finished.size for t in experience)
+        self.credit += settings.training_intensity * fresh
         while self.credit >= (size := settings.train_batch_size):
             self.update_team(
                 self.replay.sample(size, settings.n_step, settings.gamma, self.rng), steps
@@ -74,7 +76,8 @@ class QLearner(TeamLearner):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         if "target" in state:
-            self.target.load_state_dict(state["target"])
+            resumes = state["origin"] == self.origin
+            self.target.load_state_dict(state["target"] if resumes else self.network.state_dict())
 
     def _loss(self, agent: int, batch: Batch) -> Tensor:
         alive = batch.alive[:, agent]

@@ -26,6 +26,7 @@ class TeamRunner(EnvRunner, Checkpointable):
         if worker_index:
             configure_torch(config.num_cpus_per_env_runner)
         self.settings = config.settings
+        self.origin = config.origin()
         self.steps = 0
         """Played by all runners together, as far as this one has been told."""
         self._play: Play | None = None
@@ -90,7 +91,7 @@ class TeamRunner(EnvRunner, Checkpointable):
         if self._check_component("rl_module", components, not_components):
             state["rl_module"] = self.module.get_state()
         if self._play and self._check_component("play", components, not_components):
-            state["play"] = (self._identity, self._play.get_state())
+            state["play"] = (self._identity, self.origin, self._play.get_state())
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -100,8 +101,8 @@ class TeamRunner(EnvRunner, Checkpointable):
             )
         self.steps = state.get(STEPS, self.steps)
         # RLlib revives a runner with the local one's state. Those games are not its own.
-        identity, games = state.get("play", (None, None))
-        if identity == self._identity and games:
+        identity, origin, games = state.get("play", (None, None, None))
+        if (identity, origin) == (self._identity, self.origin) and games:
             self.play.set_state(games)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:

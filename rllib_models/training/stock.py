@@ -54,19 +54,24 @@ def register() -> None:
         register_env(name, StockEnv.of(name))
 
 
-def module_spec(model: str, env: ParallelEnv | str, **settings: Any) -> MultiRLModuleSpec:
+def module_spec(
+    model: str, env: ParallelEnv | str, env_config: Mapping[str, Any] | None = None, **settings: Any
+) -> MultiRLModuleSpec:
     """One module for each agent, under the agent's name, for `AlgorithmConfig.rl_module`.
 
-    `settings` are the model's. `env` is one of our games, or the name of any game.
+    `settings` are the model's. `env` is one of our games, or any game's name with its
+    `env_config`. Saved teams record it, so it must be the game that the algorithm is given.
     """
     given = {"custom_model": model, "custom_model_config": settings}
+    if isinstance(env, str) != (env_config is not None):
+        raise UsageError("Give module_spec a game, or a game's name and its env_config (or {}).")
     if isinstance(env, str):
-        with closing(make_games(env, {}, 1)) as game:
+        with closing(make_games(env, env_config or {}, 1)) as game:
             return _spec(game, given, Head(kind="ppo"))
     if not isinstance(env, ParallelGame):
         raise UsageError(
             "A saved team must be able to build its game again, so pass your own game to "
-            "module_spec by name, as 'package.module:factory'."
+            "module_spec by name, as 'package.module:factory', with its env_config."
         )
     return _spec(env.game, given, Head(kind="ppo"))
 

@@ -26,7 +26,8 @@ def build(teams=(0, 0, 0), core=TarMACSettings, **settings):
             "tarmac": core(state_size=6, key_size=2, value_size=3, **settings),
         }
     torch.manual_seed(0)
-    return Blueprint(agents=agents, head=Head(kind="ppo"), **parts).build()
+    blueprint = Blueprint(agents=agents, head=Head(kind="ppo"), **parts)
+    return blueprint.connect({agent.name: blueprint.build_policy(agent) for agent in agents})
 
 
 def sequence(network, positions=None):

@@ -1,9 +1,15 @@
 import pytest
+from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from collectgame.settings import UsageError
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 from rllib_models.training.settings import DQNSettings, value_at
 from rllib_models.training.stock import module_spec, team_config
+
+
+class OnEpisodes(RLlibCallback):
+    def on_episode_end(self, **_):
+        pass
 
 
 def model(name, **settings):
@@ -32,6 +38,11 @@ def model(name, **settings):
         ("TeamPPO", {"env": "tracking_v0", **model("cnn")}, "cnn needs.*Use mlp"),
         ("TeamPPO", {"env": "CartPole-v1", "critic": "state"}, "no global state"),
         ("TeamPPO", {"env": "CartPole-v1", **model("tarmac", range=5)}, "has no positions"),
+        ("TeamPPO", model("tarmac", delay=16), "delay=16.*rollout_fragment_length"),
+        ("TeamPPO", {"clip_rewards": 0.1}, "clip_rewards has no effect"),
+        ("TeamPPO", {"policies": {"shared"}}, "policies has no effect.*share_weights"),
+        ("TeamPPO", {"callbacks": OnEpisodes}, "on_episode_end"),
+        ("TeamPPO", {"evaluation_config": model("cnn")}, "evaluation_config.*encoder"),
         ("TeamPPO", {"env": None}, "not a game's name"),
     ],
 )
@@ -50,6 +61,27 @@ def test_a_config_survives_the_trip_through_a_dict_as_tune_makes_it():
     assert copy.design(copy.make_games(1)).agents[0].encoder_config["width"] == 7
 
 
+def evaluation_of(run, **settings):
+    config = TEAM_ALGORITHMS[run].get_default_config()
+    config.update_from_dict({"env": "collect_v0", **settings}).validate()
+    return config.get_evaluation_config_object()
+
+
+@pytest.mark.parametrize(
+    ("given", "explores"), [({}, False), ({"epsilon": 0.05}, True), ({"explore": True}, True)]
+)
+def test_evaluation_explores_only_when_asked(given, explores):
+    by_steps = {"evaluation_duration": 1000, "evaluation_duration_unit": "timesteps"}
+    assert evaluation_of("TeamDQN", evaluation_config=given, **by_steps).explore == explores
+
+
+def test_evaluation_can_change_the_channel_alone():
+    changed = {"model": {"custom_model_config": {"noise": 5, "delay": 50}}}
+    config = evaluation_of("TeamPPO", evaluation_config=changed, **model("tarmac", rounds=2))
+    tarmac = config.design(config.make_games(1)).tarmac
+    assert (tarmac.noise, tarmac.rounds) == (5, 2)
+
+
 def test_schedules_are_straight_lines_that_keep_their_last_value():
     lr = DQNSettings.parse({"lr": [[0, 1], [1e2, 0.5]]}).lr
     assert [value_at(lr, step) for step in (0, 50, 100, 999)] == [1, 0.75, 0.5, 0.5]
@@ -57,6 +89,6 @@ def test_schedules_are_straight_lines_that_keep_their_last_value():
 
 def test_the_stock_route_refuses_tarmac_and_names_team_ppo():
     with pytest.raises(UsageError, match="TeamPPO"):
-        module_spec("tarmac", "tracking_v0")
+        module_spec("tarmac", "tracking_v0", {})
     with pytest.raises(UsageError, match="TeamPPO"):
         team_config("PPO", {"env": "tracking_v0", **model("tarmac")})

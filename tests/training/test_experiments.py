@@ -33,6 +33,15 @@ def test_a_shipped_experiment_is_sound_and_trains(trainer, experiment):
         take_a_step(trainer, **params)
 
 
+def test_the_gated_relay_balances_the_pole_without_noise(trainer):
+    (relay,) = (experiment for experiment in EXPERIMENTS if experiment.name == "relay")
+    wanted = {"message": "gated", "noise": 0}
+    params = next(
+        p for p in plan.planned_trials(relay) if p["model"]["custom_model_config"] == wanted
+    )
+    assert trainer(**params).train(100_000).score(50) >= 180
+
+
 SPEAKER_LISTENER = "mpe2.simple_speaker_listener_v4:parallel_env"
 PURSUIT = "pettingzoo.sisl.pursuit_v6:parallel_env"
 TEXTBOOK = "tests.networks.textbook:Textbook"

@@ -11,6 +11,7 @@ from ray.tune.utils import flatten_dict
 
 import rllib_models
 from collectgame import collect_v0
+from collectgame.settings import UsageError
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
 COLLECT = {
@@ -102,6 +103,30 @@ def test_every_promised_result_is_reported_and_evaluating_changes_nothing(build,
     assert result["evaluation/env_runners/num_episodes"] == 7
     assert result["env_runners/episode_len_mean"] == 9
     assert np.array_equal(learned(evaluated), learned(plain))
+
+
+def test_restoring_under_other_settings_takes_the_weights_and_starts_the_rest_afresh(
+    build, tmp_path
+):
+    trained = build("TeamDQN", COLLECT)
+    trained.train()
+    checkpoint = trained.save_to_path(tmp_path)
+    no_penalties = {"agent_collision_reward": 0, "wall_collision_reward": 0}
+    changes = {"env_config": COLLECT["env_config"] | no_penalties, "optimizer": "rmsprop"}
+    changes |= {"num_envs_per_env_runner": 2, "replay_buffer_config": {"capacity": 500}}
+    branches = [build("TeamDQN", COLLECT, own) for own in ({"seed": 2}, {"seed": 3}, changes)]
+    for branch in branches:
+        branch.restore_from_path(checkpoint)
+        assert np.array_equal(learned(branch), learned(trained))
+        result = branch.train()
+    assert not np.array_equal(learned(branches[0]), learned(branches[1]))
+    assert result["num_env_steps_sampled_lifetime"] == 400
+    assert result["env_runners"]["episode_return_min"] >= 0
+    replay = branches[2].learner.replay
+    assert replay.capacity == 500 and replay.rewards.min() == 0
+
+    with pytest.raises(UsageError, match="encoder"):
+        build("TeamDQN", COLLECT | {"model": {"custom_model": "mlp"}}).restore_from_path(checkpoint)
 
 
 def test_the_return_is_table_ones_objects_less_collisions(build):
