@@ -95,6 +95,9 @@ def test_a_scenario_that_cannot_be_built_is_refused(change, message):
         ({"frameskip": 5}, "Did you mean 'frame_skip'"),
         ({"observation": "centered"}, "'centred'"),
         ({"levels": 4}, "odd"),
+        ({"levels": 3, "actions": "continuous"}, "no effect"),
+        ({"opponent": "random", "learners": "both"}, "no effect"),
+        ({"scenario": "Navigation", "reward": "coverage"}, "always 0"),
     ],
 )
 def test_a_mistaken_setting_names_the_remedy(settings, message):
