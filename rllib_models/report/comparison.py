@@ -55,6 +55,10 @@ class Row:
         epsilon = " to ".join(dict.fromkeys(f"{e:.3g}" for e in known[:1] + known[-1:]))
         return f"{epsilon}, sampled" if self.scores[0].explore else epsilon or "unknown"
 
+    @property
+    def game(self) -> Any:
+        return self.trials[0].settings.get("env")
+
     def values(self, figure: str = RETURN) -> list[float]:
         return [score.figures[figure] for score in self.scores]
 
@@ -149,7 +153,7 @@ def _name_conditions(rows: list[Row]) -> None:
 
 
 def _set_baselines(rows: list[Row], name: str) -> None:
-    """Each row is set against the one most like it among those that `name` picks."""
+    """Each row is set against the one most like it among those of its game that `name` picks."""
     words = set(name.split())
     picked = (
         [row for row in rows if name in (row.label, row.group.label)]
@@ -159,17 +163,23 @@ def _set_baselines(rows: list[Row], name: str) -> None:
     if not picked:
         hint = suggest(name, [row.group.label for row in rows])
         raise UsageError(f"--baseline: there is no group {name!r}. {hint}")
-    if len(picked) == len(rows):
-        raise UsageError(f"--baseline: {name!r} fits every row, which leaves none to compare.")
+    games = [row.game for row in picked]
+    others = [row for row in rows if row not in picked and row.game in games]
+    if not others:
+        played = f"evaluation_{name}"
+        hint = f" Did you mean {played!r}?" if any(played in _words(row) for row in rows) else ""
+        raise UsageError(
+            f"--baseline: {name!r} fits every row of its game, which leaves none to compare.{hint}"
+        )
 
     def distance(a: Row, b: Row) -> tuple[int, int, bool]:
         settings = [a.group.differences, b.group.differences]
         other_budget = not same_budget([max(t.steps for t in row.trials) for row in (a, b)])
         return len(differing([a.terms, b.terms])), len(differing(settings)), other_budget
 
-    for row in rows:
-        if row not in picked:
-            row.baseline = min(picked, key=lambda other: distance(row, other))
+    for row in others:
+        same_game = (other for other in picked if other.game == row.game)
+        row.baseline = min(same_game, key=lambda other: distance(row, other))
 
 
 def _words(row: Row) -> set[str]:
@@ -190,7 +200,7 @@ def _cautions(rows: list[Row]) -> Iterator[str]:
         yield "Unequal terms: some scores are from fresh episodes, some from the end of training."
     if len({(s.seed, s.episodes) for row in rows for s in row.scores if s.episodes}) > 1:
         yield "Unequal terms: the evaluations did not all play the same episodes."
-    if len({str(trial.settings.get("env")) for trial in trials}) > 1:
+    if len({str(row.game) for row in rows}) > 1:
         yield "Different games: their returns are not on one scale."
     for same_game in gather(trials, lambda trial: trial.settings.get("env")):
         if len({trial.game_version for trial in same_game} - {None}) > 1:

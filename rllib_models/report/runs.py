@@ -56,7 +56,7 @@ def read_trial(path: Path, until: float = math.inf) -> Trial:
     team = team_file(path)
     if path.is_file() and not team:
         return read_file(path)
-    facts, params = _read_team(team) if team else ({}, {})
+    facts, params, resolved = _read_team(team) if team else ({}, {}, {})
     above = (each.parent for each in path.parents[:2] if each.match("checkpoint_*"))
     folder = next(filter(_is_trial, (path, *above)), None)
     if team and facts["steps"] is None and (folder is None or path == team):
@@ -91,7 +91,7 @@ def read_trial(path: Path, until: float = math.inf) -> Trial:
                 "run": run.name if ours else "",
                 "name": folder.name,
                 "seconds": results[-1].get("time_total_s") if results else None,
-                "scores": _training_scores(params, results),
+                "scores": _training_scores(params | resolved, results),
                 "curve_steps": [int(result[STEPS]) for result in results],
                 "curves": {
                     key: [result.get(key) for result in results]
@@ -149,8 +149,8 @@ def _read_object(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} cannot be read ({error}). Copy it again.") from None
 
 
-def _read_team(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A team's facts, and the settings that stand in for a params.json if it has none."""
+def _read_team(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """A team's facts, what stands in for a missing params.json, and its settings as resolved."""
     from rllib_models import saved  # It brings torch, which scores files do without.
 
     description, weights, _ = saved.read(path)
@@ -161,7 +161,7 @@ def _read_team(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         "game_version": description.game.version,
     }
     params = {"run": description.algorithm, "env": description.game.name, "seed": description.seed}
-    return facts, params
+    return facts, params, description.settings
 
 
 def _read_results(path: Path) -> list[Result]:

@@ -32,6 +32,7 @@ def make_trial(tmp_path):
         folder.mkdir(parents=True)
         (parent / "run.json").write_text("{}")
         (folder / "trial.json").write_text(json.dumps({"status": status}))
+        recorded = options.pop("recorded", {})
         params = {"run": options.pop("algorithm", "TeamDQN"), "env": "collect_v0", "seed": seed}
         (folder / "params.json").write_text(json.dumps(params | options))
         shares = [(i + 1) / iterations for i in range(iterations)]
@@ -39,7 +40,8 @@ def make_trial(tmp_path):
         (folder / "result.json").write_text("".join(json.dumps(line) + "\n" for line in lines))
         if team:
             description, weights, _ = saved.read(team.path)
-            description = description.model_copy(update={"steps_trained": steps, "seed": seed})
+            changes = {"steps_trained": steps, "seed": seed, "settings": recorded}
+            description = description.model_copy(update=changes)
             file = folder / "checkpoint_000000" / saved.TEAM_FILE
             saved.write(file, saved.encode(description, weights, {}))
         return folder

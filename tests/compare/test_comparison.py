@@ -68,6 +68,21 @@ def test_the_exploration_at_the_end_of_training_is_shown_and_flagged(make_trial,
     assert any(note.startswith("Unequal ε") for note in comparison.notes)
 
 
+def test_the_exploration_is_that_on_record_and_not_todays_default(make_trial, make_team, results):
+    make_trial(team=make_team(), recorded={"epsilon": [[0, 0.5], [2000, 0.0]]})
+    assert compare([results]).rows[0].exploration == "0.25"
+
+
+def test_a_row_is_never_set_against_another_game(make_trial, results):
+    make_trial(200, name="a", env="CartPole-v1", lr=1)
+    make_trial(5, name="b", lr=2)
+    with pytest.raises(UsageError, match="every row of its game"):
+        compare([results], baseline="lr=1")
+    make_trial(150, name="c", env="CartPole-v1", lr=2)
+    rows = compare([results], baseline="lr=1").rows
+    assert [row.difference and row.difference.estimate for row in rows] == [None, None, -50]
+
+
 def test_each_row_is_set_against_the_baseline_most_like_it(make_trial, results):
     for view, model, score in [
         ("a", "cnn", 1),
