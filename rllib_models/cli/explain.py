@@ -78,7 +78,7 @@ def explain(
         )
         plates = figures(found) if page or folder else {}
         if page:
-            write_page(found, page, _title(team), plates, on_progress)
+            write_page(found, page, page_title(team), plates, on_progress)
         for done, (name, plate) in enumerate(plates.items() if folder else ()):
             on_progress("Saving the figures", done / len(plates))
             plate.save(Path(folder or "") / name)
@@ -102,9 +102,12 @@ def _make_folder(folder: Path) -> None:
         raise UsageError(f"Cannot write into {folder}: {error.strerror}.") from None
 
 
-def _title(team: Path) -> str:
+def page_title(team: Path) -> str:
     """The nearest name on the path that says which run this is."""
     path = team.expanduser().resolve()
+    for run in (path, *path.parents):
+        if (run / "run.json").is_file():  # its own name is a timestamp
+            return " ".join([run.parent.name, *path.relative_to(run).parts[:1]])
     names = [path.stem if path.is_file() else path.name, *(parent.name for parent in path.parents)]
     return next(name for name in names if name != "team" and not name.startswith("checkpoint_"))
 

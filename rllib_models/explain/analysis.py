@@ -1,6 +1,5 @@
 """Every analysis that applies to a team, and the reason for each that does not."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,11 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from collectgame.kernel_game import KernelGame
 from collectgame.settings import Settings, UsageError
-from collectgame.tracking.game import TrackingGame
-from rllib_models.evaluation import evaluate
 from rllib_models.explain import positional
+from rllib_models.explain.budgets import budget
 from rllib_models.explain.decisions import Sample, sample
 from rllib_models.explain.faithfulness import Faithfulness, faithfulness
 from rllib_models.explain.intervals import Interval, interval
@@ -24,6 +21,8 @@ from rllib_models.explain.situations import PAPER_CASES, Situation, Staged, read
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, check_silent, usefulness
 from rllib_models.explain.verdicts import Verdict
+from rllib_models.networks.blueprint import Blueprint
+from rllib_models.saved import Game
 from rllib_models.team import Team
 
 Progress = Callable[[str, float], None]
@@ -32,8 +31,6 @@ T = TypeVar("T")
 
 PAPER_EPSILON = 0.05
 DECISIONS_KEPT = 4000
-TRACKING_FRAMES = 1400
-"""In a usual episode."""
 
 
 class Terms(Settings):
@@ -73,6 +70,14 @@ class Explanation:
         found = {name: getattr(getattr(self, name), "verdict", None) for name in names}
         return {name: verdict for name, verdict in found.items() if verdict}
 
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The settings of the game and the channel that differ from training, by dotted name."""
+        with closing(self.team.make_games(1)) as game:
+            now = _settings(Game.of(game), self.team.blueprint)
+        then = _settings(self.team.description.game, self.team.description.model)
+        return {name: value for name, value in now.items() if value != then.get(name)}
+
     def summary(self) -> dict[str, Any]:
         """The scores, as JSON values. An estimate with no data behind it is None."""
         returns = self.sample.figures["episode_return"]
@@ -84,6 +89,7 @@ class Explanation:
                 "seed": self.seed,
                 "epsilon": self.epsilon,
                 "explore": self.explore,
+                "overrides": self.overrides,
                 "episode_return": interval(returns),
                 "faithfulness": self.faithfulness.summary(),
                 "class_attention": self.class_attention and self.class_attention.summary(),
@@ -133,11 +139,11 @@ def analyse(
     )
 
     on_progress("Playing", 0)
-    sampled, paired, walked = (given.episodes,) * 3 if given.episodes else _budget(team, seed)
+    sampled, paired, walked, probed, cut = budget(team, given.episodes, seed)
     played = sample(team, sampled, DECISIONS_KEPT // max(sampled, 40), *play)
     decisions = played.decisions
     on_progress("Faithfulness", 0)
-    scores = faithfulness(team, decisions, max(800, 4 * sampled), given.temperature, seed)
+    scores = faithfulness(team, decisions, probed, given.temperature, seed)
     skipped |= scores.skipped
     kinds = attempt("Class attention by kind", class_attention, decisions)
     if kinds and kinds.swap is None and team.description.game.name == "collect_v0":
@@ -147,41 +153,20 @@ def analyse(
     experience = attempt("Observations in training", positional.experience)
     development = attempt("Development of positional attention", positional.development)
     sigma = attempt("Gates", gates, decisions)
-    heard = attempt("Listening and influence", listening, decisions, max(400, 2 * sampled), seed)
+    heard = attempt("Listening and influence", listening, decisions, probed // 2, seed)
     name = "Usefulness of messages"
     report = partial(on_progress, name)
-    worth = attempt(name, usefulness, decisions, paired, *play, silent, report)
+    worth = attempt(name, usefulness, decisions, paired, *play, silent, report, cut)
     if heard and not silent:
         skipped["A team trained without messages"] = "None was given. Name one with --silent."
     places, messages = (territories, experience, development), (sigma, heard, worth)
     return Explanation(team, *play, played, scores, staged, kinds, *places, *messages, skipped)
 
 
-def _budget(team: Team, seed: int) -> tuple[int, int, int]:
-    """Episodes to sample, to play under each channel, and to walk the map, in under a minute.
-
-    The budget is in steps and not in seconds, so that a seed gives the same scores everywhere.
-    """
-    with closing(team.make_games(1)) as game:
-        # Other people's games are stepped one by one in Python, and their length is unknown.
-        sampling, pairing = (20_000, 11_500) if isinstance(game, KernelGame) else (2_000, 1_000)
-        length = game.max_cycles
-        if isinstance(game, TrackingGame):
-            length = min(length or TRACKING_FRAMES, 1 + TRACKING_FRAMES // game.config.frame_skip)
-    length = length or int(evaluate(team, 1, seed).figures["episode_len"][0])
-    blueprint = team.blueprint
-    quick = blueprint.encoder == "eda3" and blueprint.agents[0].encoder_config["depth"] == 1
-    walking = 200_000 if quick and not blueprint.tarmac else 20_000
-    # TarMAC sends whole observations, so a large one costs more than everything else in a pass.
-    entries = max(math.prod(agent.shape) for agent in blueprint.agents)
-    bulk = math.ceil(entries / 600) if blueprint.tarmac else 1
-    sampling, walking = (steps // math.isqrt(2 * bulk) for steps in (sampling, walking))
-    pairing //= bulk
-    return (
-        min(max(sampling // length, 4), 100),
-        min(max(pairing // length, 3), 100),
-        min(max(walking // length, 8), 1000),
-    )
+def _settings(game: Game, blueprint: Blueprint) -> dict[str, Any]:
+    channel = dict(blueprint.tarmac or blueprint.relay or {})
+    parts = {"env_config": game.model_dump(mode="json")["settings"], "channel": channel}
+    return {f"{part}.{name}": x for part, own in parts.items() for name, x in own.items()}
 
 
 def _as_json(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Edits to the game's own state: does attention change when, and only when, the policy does?"""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -43,26 +43,32 @@ class Interventions(NamedTuple):
 
         Across decisions any heatmap would score, since both are large when little is in sight.
         """
-        starts = np.flatnonzero(np.diff(self.decision, prepend=-1))
-        seen = ~np.isnan(self.weight)
-        edits = [own[seen[own]] for own in np.split(np.arange(len(seen)), starts[1:])]
+        edits = self._in_sight()
         each = [rank_correlation(self.attention_change[own], self.p_change[own]) for own in edits]
-        return over_episodes(np.array(each), self.episode[starts])
+        return over_episodes(np.array(each), self.episode[[own[0] for own in edits]])
 
     def groups(self) -> dict[str, dict[str, Interval]]:
-        """Both changes for things above the median of attention, for the rest, and the control."""
-        unseen = np.isnan(self.weight)
-        median = np.inf if unseen.all() else np.median(self.weight[~unseen])
-        members = {
-            "more attended": self.weight > median,
-            "less attended": self.weight <= median,
-            "out of sight": unseen,
+        """Both changes for the most and the least attended thing of a decision, and the control.
+
+        A thing alone in sight is left out, since it gets much attention whatever it is worth.
+        """
+        rivals = [own for own in self._in_sight() if np.ptp(self.weight[own])]
+        members: dict[str, Any] = {
+            "most attended": [own[self.weight[own].argmax()] for own in rivals],
+            "least attended": [own[self.weight[own].argmin()] for own in rivals],
+            "out of sight": np.isnan(self.weight),
         }
         changes = {"attention_change": self.attention_change, "p_change": self.p_change}
         return {
             group: {name: over_episodes(x[m], self.episode[m]) for name, x in changes.items()}
             for group, m in members.items()
         }
+
+    def _in_sight(self) -> list[NDArray]:
+        """For each decision that has any, its edits of things in sight."""
+        seen = np.flatnonzero(~np.isnan(self.weight))
+        starts = np.flatnonzero(np.diff(self.decision[seen], prepend=-1))
+        return np.split(seen, starts)[1:]
 
 
 def intervene(probes: Sequence[Probe], rng: np.random.Generator) -> Interventions:

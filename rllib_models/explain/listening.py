@@ -56,11 +56,15 @@ class Listening:
     def verdict(self) -> Verdict:
         change, flips = self.scores["change"], self.scores["flips"]
         reason = f"Replacing a message moves p by {change:.3f} and flips {flips:.1%} of actions."
-        match side(change, NOTICEABLE_CHANGE):
-            case "above":
-                return Verdict("good", "Receivers listen", reason)
-            case "below":
-                return Verdict("bad", "Receivers hardly listen", reason)
+        overall = side(change, NOTICEABLE_CHANGE)
+        if overall == "above":
+            return Verdict("good", "Receivers listen", reason)
+        # In a large team, the mean over all pairs hides the few that count.
+        sides = [side(pair["change"], NOTICEABLE_CHANGE) for pair in self.pairs.values()]
+        if count := sides.count("above"):
+            return Verdict("mixed", f"Receivers listen in {count} of {len(sides)} pairs", reason)
+        if overall == "below":
+            return Verdict("bad", "Receivers hardly listen", reason)
         return Verdict("unknown", "Receivers are not shown to listen", reason)
 
     def summary(self) -> dict[str, Any]:

@@ -25,8 +25,10 @@ class Usefulness:
     """Each `[episode]`, on paired seeds: "intact", "muted", "shuffled", "noised" and `SILENT`."""
     curves: dict[str, dict[float, NDArray]]
     """For "noise" and "dropout", the returns `[episode]` at each level."""
-    trained: dict[str, float]
-    """The level of each in training."""
+    intact: dict[str, float]
+    """The level of each in the team's own channel."""
+    cut: int | None = None
+    """The decisions after which episodes were ended early, if they were."""
 
     @cached_property
     def scores(self) -> dict[str, dict[str, Interval]]:
@@ -45,12 +47,18 @@ class Usefulness:
         reason = (
             f"Shuffling them changes the return by {shuffled:+.1f}, and muting by {muted:+.1f}."
         )
-        # Training never saw silence, so a loss from muting alone does not show that content counts.
+        reason += f" Episodes are cut to {self.cut} decisions." if self.cut else ""
+        # Neither loss is enough alone. Training may never have met silence, and a team that wrong
+        # messages mislead may do as well with none.
         match side(shuffled), side(muted):
-            case "below", _:
+            case "below", "below":
                 return Verdict("good", "The messages help", reason)
+            case _, "above":
+                return Verdict("bad", "The team does better without its messages", reason)
             case "above", _:
-                return Verdict("bad", "The messages do harm", reason)
+                return Verdict("bad", "The team does better with wrong messages", reason)
+            case "below", _:
+                return Verdict("mixed", "Wrong messages hurt, but silence is not shown to", reason)
             case _, "below":
                 return Verdict("mixed", "Silence hurts, but content is not shown to help", reason)
         return Verdict("unknown", "The messages are not shown to help", reason)
@@ -60,8 +68,8 @@ class Usefulness:
             name: [{"level": level, "return": interval(x)} for level, x in curve.items()]
             for name, curve in self.curves.items()
         }
-        episodes = len(self.returns["intact"])
-        return {"verdict": self.verdict, "episodes": episodes, "conditions": self.scores, **curves}
+        played = {"episodes": len(self.returns["intact"]), "cut": self.cut}
+        return {"verdict": self.verdict, **played, "conditions": self.scores, **curves}
 
 
 def usefulness(
@@ -73,16 +81,22 @@ def usefulness(
     explore: bool = False,
     silent: Team | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
+    cut: int | None = None,
 ) -> Usefulness:
-    """Shuffled messages come from `decisions`. `silent` is a team trained without a channel."""
+    """Shuffled messages come from `decisions`. `silent` is a team trained without a channel.
+
+    `cut` is a `max_cycles` for these episodes alone.
+    """
     core = team.blueprint.tarmac or team.blueprint.relay
-    if core is None or core.message == "none":
+    if core is None or not _has_channel(team):
         raise NotApplicable("The team has no channel.")
+    shorter = {"env_config": {"max_cycles": cut} if cut else {}}
+    team = team.under(shorter)
     talks = team.blueprint.tarmac is not None and len(team.agents) > 1
-    trained = {name: getattr(core, name) for name in ("noise", "dropout")[: 1 + talks]}
+    own = {name: getattr(core, name) for name in ("noise", "dropout")[: 1 + talks]}
     loud = max(1.0, 2 * core.noise)  # a hidden message lies within ±1
     levels = {"noise": (0, loud / 4, loud / 2, loud), "dropout": (0, 0.5, 0.75, 1)}
-    channels = [(name, x) for name in trained for x in levels[name] if x != trained[name]]
+    channels = [(name, x) for name in own for x in levels[name] if x != own[name]]
     variants = [team, *(team.under({"channel": {name: x}}) for name, x in channels)]
     # Alone, the relay's one agent has nobody whose messages could be muted or shuffled.
     if talks:
@@ -90,7 +104,7 @@ def usefulness(
     source, terms = decisions if talks else None, (episodes, seed, epsilon, explore)
     intact, *others = play_side_by_side(variants, source, *terms, on_progress)
 
-    curves = {name: {level: intact} for name, level in trained.items()}
+    curves = {name: {level: intact} for name, level in own.items()}
     for (name, level), played in zip(channels, others, strict=False):
         curves[name][level] = played
     returns = {"intact": intact}
@@ -99,17 +113,23 @@ def usefulness(
     returns["noised"] = curves["noise"][loud]
     if silent:
         check_silent(team, silent)
-        returns[SILENT] = evaluate(silent, *terms).figures["episode_return"]
-    return Usefulness(returns, {k: dict(sorted(c.items())) for k, c in curves.items()}, trained)
+        returns[SILENT] = evaluate(silent, *terms, shorter).figures["episode_return"]
+    return Usefulness(returns, {k: dict(sorted(c.items())) for k, c in curves.items()}, own, cut)
 
 
 def check_silent(team: Team, silent: Team) -> None:
     """Refuse a control that has a channel, or whose returns come from another game."""
-    talking = silent.blueprint.tarmac
-    if silent.blueprint.relay or (talking and talking.message != "none"):
+    if not _has_channel(team):
+        raise UsageError(f"{team.path} has no channel, so it needs no silent team beside it.")
+    if _has_channel(silent):
         raise UsageError(f"{silent.path} has a channel. Give a team trained with message: none.")
     if silent.description.game != team.description.game:
         raise UsageError(
             f"{silent.path} was trained on another game or other settings than {team.path}, so "
             "their returns cannot be compared. Train it with the same env and env_config."
         )
+
+
+def _has_channel(team: Team) -> bool:
+    core = team.blueprint.tarmac or team.blueprint.relay
+    return core is not None and core.message != "none"

@@ -77,9 +77,9 @@ def channel_figure(found: Usefulness) -> Plate:
         levels, (mean, low, high) = list(curve), _table(map(interval, curve.values())).T
         axes.plot(levels, mean, "o-", color=plates.BLUE, ms=4, label="mean return")
         axes.fill_between(levels, low, high, color=plates.BLUE, alpha=0.14, lw=0, label="95%")
-        trained = found.trained[name]
-        ring: dict[str, Any] = {"ms": 10, "mfc": "none", "mec": plates.INK, "label": "as trained"}
-        axes.plot(trained, curve[trained].mean(), "o", **ring)
+        intact = found.intact[name]
+        ring: dict[str, Any] = {"ms": 10, "mfc": "none", "mec": plates.INK, "label": "intact"}
+        axes.plot(intact, curve[intact].mean(), "o", **ring)
         for other, colour, dashes in (("shuffled", plates.ORANGE, "--"), (SILENT, plates.INK, ":")):
             if other in found.returns:
                 axes.axhline(found.returns[other].mean(), color=colour, ls=dashes, label=other)

@@ -10,6 +10,7 @@ from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.decisions import over_episodes, sample
 from rllib_models.explain.faithfulness import faithfulness
 from rllib_models.explain.intervals import Interval
+from rllib_models.explain.interventions import Interventions
 from rllib_models.explain.probe import Probe
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.verdicts import Check, judge_heatmap
@@ -49,7 +50,7 @@ def test_false_reasons_fail_every_check_of_behaviour(make_team):
     assert found.verdict.headline == "Attention is not faithful"
     assert "Better at deletion: occlusion, integrated gradients" in found.verdict.reason
     groups = found.interventions.groups()
-    assert groups["more attended"]["p_change"].high < groups["less attended"]["p_change"].low
+    assert groups["most attended"]["p_change"].high < groups["least attended"]["p_change"].low
 
 
 def test_a_heatmap_that_ignores_the_weights_is_caught(make_team):
@@ -69,7 +70,18 @@ def test_the_reference_rankings_find_the_true_reasons_and_chance_does_not(honest
 def test_an_edit_out_of_sight_changes_nothing(honest):
     groups = honest.interventions.groups()
     assert groups["out of sight"] == {"attention_change": (0, 0, 0), "p_change": (0, 0, 0)}
-    assert groups["more attended"]["p_change"].low > groups["less attended"]["p_change"].high
+    assert groups["most attended"]["p_change"].low > groups["least attended"]["p_change"].high
+
+
+def test_things_are_compared_only_with_others_of_their_decision():
+    # The first two are rivals. The third is alone in sight, with more attention and less effect.
+    decision, weight, p_change = np.array([[0, 0, 1], [0.3, 0.1, 0.9], [0.5, 0.2, 0.0]])
+    groups = Interventions(np.zeros(3, int), decision, weight, weight, p_change).groups()
+    assert groups["most attended"]["p_change"].estimate == 0.5
+    assert groups["least attended"]["p_change"].estimate == 0.2
+    unseen = Interventions(np.zeros(3, int), decision, weight * np.nan, weight, p_change)
+    assert np.isnan(unseen.correlation().estimate)
+    assert np.isnan(unseen.groups()["most attended"]["p_change"].estimate)
 
 
 def test_occlusion_and_integrated_gradients_match_pencil_arithmetic(make_team):

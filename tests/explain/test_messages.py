@@ -6,8 +6,11 @@ import torch
 
 from collectgame.settings import UsageError
 from rllib_models import evaluate
+from rllib_models.explain import budgets
+from rllib_models.explain.analysis import analyse
 from rllib_models.explain.decisions import sample
 from rllib_models.explain.listening import (
+    Listening,
     discrete_scores,
     gates,
     gaussian_scores,
@@ -15,7 +18,7 @@ from rllib_models.explain.listening import (
     replace_messages,
 )
 from rllib_models.explain.skipping import NotApplicable
-from rllib_models.explain.usefulness import usefulness
+from rllib_models.explain.usefulness import Usefulness, usefulness
 from tests.explain.signalling import GAME, STEPS, make_signallers
 
 SPEAKER, LISTENER, IDLER = range(3)
@@ -103,6 +106,41 @@ def test_messages_that_are_heeded_but_useless_earn_no_credit(make_team):
     assert usefulness(team, decisions, 40).verdict.headline == "The messages are not shown to help"
 
 
+@pytest.mark.parametrize(
+    ("shuffled", "muted", "tone"),
+    [(-9, -9, "good"), (-9, 0, "mixed"), (0, -9, "mixed"), (-9, 9, "bad"), (0, 9, "bad")],
+)
+def test_messages_help_only_if_they_beat_both_wrong_ones_and_none(shuffled, muted, tone):
+    luck = np.array([-1.0, 0, 1, 0])
+    returns = {"intact": 0 * luck, "shuffled": shuffled + luck, "muted": muted + luck}
+    assert Usefulness(returns, {}, {}).verdict.tone == tone
+
+
+def test_one_listener_in_a_large_team_is_not_averaged_away():
+    change = np.tile(np.where(np.eye(8), np.nan, 0), (4, 1, 1))
+    change[:, 1, 0] = 0.5
+    found = Listening(tuple("abcdefgh"), np.arange(4), {"change": change, "flips": change})
+    assert found.verdict.headline == "Receivers listen in 1 of 56 pairs"
+
+
+def test_long_episodes_are_cut_under_each_channel_and_it_is_said(make_team, monkeypatch):
+    monkeypatch.setattr(budgets, "LONGEST_PAIRED", 5)
+    team = cameras(make_team)
+    assert budgets.budget(team, 3, 0).cut is None
+    assert budgets.budget(team, None, 0).cut == 5
+    found = usefulness(team, decisions_of(team, 3), 4, cut=5)
+    short = evaluate(team, 4, overrides={"env_config": {"max_cycles": 5}})
+    assert (found.returns["intact"] == short.figures["episode_return"]).all()
+    assert "cut to 5 decisions" in found.verdict.reason
+
+
+def test_settings_changed_since_training_are_recorded(make_team):
+    team = cameras(make_team, dropout=0.1)
+    changed = team.under({"env_config": {"max_cycles": 3}, "channel": {"noise": 2}})
+    overrides = analyse(changed, episodes=2).summary()["overrides"]
+    assert overrides == {"env_config.max_cycles": 3, "channel.noise": 2}
+
+
 def test_each_channel_gives_the_returns_that_evaluate_does(make_team):
     team = cameras(make_team)
     found = usefulness(team, decisions_of(team, 3), 5, seed=3)
@@ -128,5 +166,8 @@ def test_a_control_must_be_silent_and_from_the_same_game(make_team):
     decisions = decisions_of(team, 2)
     with pytest.raises(UsageError, match="has a channel"):
         usefulness(team, decisions, 2, silent=team)
+    plain = make_team(GAME)
+    with pytest.raises(UsageError, match="needs no silent team"):
+        analyse(plain, silent=plain)
     with pytest.raises(UsageError, match="another game"):
         usefulness(team, decisions, 2, silent=make_team(GAME, {"names": ["a", "b"]}))

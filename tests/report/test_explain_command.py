@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from collectgame.settings import UsageError
 from rllib_models.cli.app import app
+from rllib_models.cli.explain import page_title
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,15 @@ def test_a_seed_gives_the_same_scores_and_json_alone_writes_nothing(team, tmp_pa
     assert runs[0] == runs[1]
     assert json.loads(runs[0])["faithfulness"] != json.loads(runs[2])["faithfulness"]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_runs_page_is_titled_with_its_experiment(tmp_path):
+    run = tmp_path / "quickstart" / "20260101-120000-abcd"
+    (run / "trial_001" / "checkpoint_000002").mkdir(parents=True)
+    (run / "run.json").write_text("{}")
+    (latest := run.with_name("latest")).symlink_to(run)
+    assert page_title(latest) == "quickstart"
+    assert page_title(latest / "trial_001" / "checkpoint_000002") == "quickstart trial_001"
 
 
 @pytest.mark.parametrize(

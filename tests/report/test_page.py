@@ -198,6 +198,10 @@ def test_the_layout_holds_on_a_narrow_window(opened, request, team):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         panels = page.locator(".panel")
         assert panels.evaluate_all("all => all.every(p => p.scrollWidth <= p.clientWidth)")
+        edges = page.locator(".outcome").evaluate_all(
+            "all => all.map(o => o.getBoundingClientRect().right)"
+        )
+        assert len(edges) >= 4 and max(edges) <= 360
 
 
 def test_a_users_game_gets_occlusion_and_its_names_stay_text(opened, make_team):
