@@ -1,7 +1,6 @@
 """`rllib evaluate`: score trained teams on fresh episodes."""
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typer import Argument, Option
 
 from collectgame.settings import UsageError
 from rllib_models.cli import options
-from rllib_models.cli.printing import figure, quiet, say, show, show_json, show_table
+from rllib_models.cli.printing import figure, progress_bar, quiet, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from rllib_models.experiment.scoring import Request
@@ -200,10 +199,5 @@ def _watch(path: Path, request: "Request", video: Path | None, render: bool) -> 
 
 @contextmanager
 def _counter(total: int | None) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(file=sys.stderr)
-    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Playing", total=total)
-        yield lambda done: bar.update(task, completed=done)
+    with progress_bar("Playing") as advance:
+        yield lambda done: advance("Playing", done / total if total else 0)

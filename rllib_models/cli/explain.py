@@ -1,9 +1,6 @@
 """`rllib explain`: one page that shows what a team attends to, and whether to believe it."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +8,7 @@ from typer import Option
 
 from collectgame.settings import UsageError
 from rllib_models.cli import options
-from rllib_models.cli.printing import quiet, say, show, show_json
+from rllib_models.cli.printing import progress_bar, quiet, say, show, show_json
 
 PAGE = Path("report.html")
 
@@ -56,7 +53,7 @@ def explain(
     for place in filter(None, (page and page.parent, folder)):
         _make_folder(place.expanduser())
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the passes are too small to share out
-    with quiet(), _progress() as on_progress:
+    with quiet(), progress_bar("Loading") as on_progress:
         from rllib_models.explain.analysis import analyse
         from rllib_models.explain.situations import read_situation
         from rllib_models.report.figures import figures
@@ -88,6 +85,8 @@ def explain(
     else:
         for verdict in found.verdicts.values():
             show(f"{verdict.headline}. {verdict.reason}")
+        for analysis, reason in found.skipped.items():
+            show(f"Skipped: {analysis}. {reason}")
     if folder:
         tell(f"The figures and their numbers are in {folder}.")
     if page:
@@ -110,14 +109,3 @@ def page_title(team: Path) -> str:
             return " ".join([run.parent.name, *path.relative_to(run).parts[:1]])
     names = [path.stem if path.is_file() else path.name, *(parent.name for parent in path.parents)]
     return next(name for name in names if name != "team" and not name.startswith("checkpoint_"))
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str, float], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(file=sys.stderr)
-    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Loading", total=1)
-        yield lambda what, share: bar.update(task, description=what, completed=share)

@@ -74,7 +74,7 @@ class Staged:
 
 def read_situation(path: str | os.PathLike[str]) -> Situation:
     """A situation file. Its title defaults to its name."""
-    situation = Situation.parse(read_yaml(path), str(path))
+    situation = Situation.parse(read_yaml(path) or {}, str(path))
     return situation.model_copy(update={"title": situation.title or Path(path).stem})
 
 

@@ -57,11 +57,10 @@ def experience_figure(found: Experience) -> Plate:
         for column, (axes, grid) in enumerate(
             zip(row, [heads.mean(0), *np.moveaxis(counts, -1, 0)], strict=False)
         ):
-            colours = plates.COUNTS if column else plates.ATTENTION
-            image = draw_heatmap(axes, grid / (grid.max() or 1), root_scale(1), colours)
+            image = draw_heatmap(axes, grid / (grid.max() or 1), root_scale(1))
             largest = f"{grid.max():,}" if column else f"{grid.max():.3f}"
             axes.set_xlabel(f"up to {largest}", color=plates.MUTED, size=7, labelpad=2)
-    label = "times observed, as a share of the panel's most"
+    label = "attention, or times observed, as a share of the panel's most"
     figure.colorbar(image, ax=panels, label=label, pad=0.01, aspect=9 * len(panels))
     numbers = _by_agent(found.agents, positional=found.positional, counts=found.counts)
     return Plate(figure, numbers | {"channels": found.channels})

@@ -9,6 +9,7 @@ import pytest
 
 from collectgame.yaml_file import parse_yaml
 from rllib_models.cli.example import examples
+from rllib_models.cli.printing import progress_bar
 
 TWO = """\
 a: {run: TeamDQN, env: collect_v0, config: {seed: {grid_search: [0, 1]}, num_workers: 0}}
@@ -122,3 +123,14 @@ def test_a_damaged_team_is_refused_and_nothing_beside_it_is_unpickled(rllib, tmp
     status, _, err = rllib("evaluate", tmp_path)
     assert status == 2
     assert "team.safetensors is damaged" in err
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_progress_bar_shows_on_a_terminal_only(capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress_bar("Loading") as advance:
+        advance("Scoring", 0.5)
+    printed = capsys.readouterr()
+    assert ("Scoring" in printed.err and "50%" in printed.err) == terminal
+    assert "Scoring" not in printed.out
