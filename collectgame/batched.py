@@ -75,15 +75,14 @@ class BatchedGame(ABC):
         """Play one decision everywhere, and restart the games that it finishes.
 
         Returns observations, rewards, terminated, truncated and info. The info holds the measures,
-        "final_obs" (the observations before any restart) and "alive" (who acts next).
+        "final_obs" (the observations before any restart) and "alive" (who acts next). Where no game
+        finished, "final_obs" is the observations' own array: a copy would cost most of the speed.
         """
         outcome = self.advance(actions)
-        final = self.observe()
+        observations = final = self.observe()
         if outcome.finished.any():
             self.restart(outcome.finished)
             observations = self.observe()
-        else:
-            observations = final.copy()
         info = {**outcome.measures, "final_obs": final, "alive": self.alive()}
         return observations, outcome.rewards, outcome.terminated, outcome.truncated, info
 

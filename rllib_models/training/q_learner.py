@@ -112,7 +112,7 @@ def q_loss(
     rng: np.random.Generator,
 ) -> tuple[Tensor, Tensor]:
     """The mean loss towards r + discount · Q_target(o′, a′), and the mean value of the actions."""
-    with torch.inference_mode():
+    with torch.no_grad():
         x_tpn = target.encode(o_tpn).features
         # Double Q-learning: one network chooses a′ and the other values it.
         a_tpn = (online(o_tpn) if settings.double_q else target.head(x_tpn)).argmax(-1)

@@ -19,6 +19,7 @@ spread:
     seed: {grid_search: [0, 1]}
     callbacks: saboteur:Saboteur
     num_env_runners: 2
+    num_cpus_for_main_process: 2
     placement_strategy: SPREAD
     min_sample_timesteps_per_iteration: 400
     num_steps_sampled_before_learning_starts: 200
@@ -36,8 +37,9 @@ def cluster(tmp_path_factory):
     try:
         with quiet_home(tmp_path_factory.mktemp("home")):
             quick = {"health_check_initial_delay_ms": 0, "prestart_worker_first_driver": False}
-            cluster.add_node(num_cpus=3, include_dashboard=False, _system_config=quick)
-            cluster.add_node(num_cpus=3)
+            cluster.add_node(num_cpus=4, include_dashboard=False, _system_config=quick)
+            # Too small for the main process, so spreading must put a runner here.
+            cluster.add_node(num_cpus=1)
         yield cluster
     finally:
         cluster.shutdown()
