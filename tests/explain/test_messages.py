@@ -142,6 +142,8 @@ def test_settings_changed_since_training_are_recorded(make_team):
 
 
 def test_each_channel_gives_the_returns_that_evaluate_does(make_team):
+    # Threads split batches of different sizes differently, and rounding then flips near ties.
+    torch.set_num_threads(1)
     team = cameras(make_team)
     found = usefulness(team, decisions_of(team, 3), 5, seed=3)
     played = {("noise", 0): None, ("noise", 1): None, ("dropout", 0.5): None, ("dropout", 1): None}
