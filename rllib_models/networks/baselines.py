@@ -8,7 +8,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from collectgame.settings import Settings, UsageError
-from rllib_models.networks.encoder import Encoder, Encoding
+from rllib_models.fused.changes import ChangeFinder, Changes
+from rllib_models.fused.cnn import cnn
+from rllib_models.fused.weights import Weights
+from rllib_models.networks.embedders import background_cell
+from rllib_models.networks.encoder import Encoder, Encoding, GridEncoder
 
 
 def dense_layers(*widths: int) -> nn.Sequential:
@@ -35,9 +39,11 @@ class MLP(Encoder):
 class CNNSettings(Settings):
     channels: tuple[PositiveInt, PositiveInt] = (32, 64)
     width: PositiveInt = 128
+    background: tuple[float, ...] | None = None
+    """The commonest cell of a grid. Naming it saves time."""
 
 
-class CNN(Encoder):
+class CNN(GridEncoder):
     """The eDA3-X paper's baseline: 2 × 2 convolution, max-pooling, 2 × 2 convolution, dense."""
 
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
@@ -49,7 +55,8 @@ class CNN(Encoder):
                 "Use mlp."
             )
         first, second = settings.channels
-        cells = math.prod((side - 1) // 2 - 1 for side in shape[:2])
+        pooled = [(side - 1) // 2 for side in shape[:2]]
+        cells = math.prod(side - 1 for side in pooled)
         self.width = settings.width
         self.convolutions = nn.Sequential(
             nn.Conv2d(shape[2], first, 2),
@@ -59,8 +66,18 @@ class CNN(Encoder):
             nn.ReLU(inplace=True),
         )
         self.dense = dense_layers(cells * second, self.width)
+        if settings.background:
+            cell = background_cell(shape, settings.background)
+            self.find_changes = ChangeFinder(shape, cell, pooled, size=3, stride=2)
 
     def forward(self, observations: Tensor) -> Encoding:
+        if outputs := self.try_fused(observations):
+            return Encoding(*outputs)
+        grids = observations.to(next(self.parameters()).dtype)
         # Both permutations are free: the channels stay last in memory throughout.
-        maps = self.convolutions(observations.permute(0, 3, 1, 2))
+        maps = self.convolutions(grids.permute(0, 3, 1, 2))
         return Encoding(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
+
+    def fused(self, weights: Weights, changes: Changes) -> tuple[Any, ...]:
+        assert self.find_changes
+        return cnn(weights, changes, self.find_changes.empty_patch, self.find_changes.grid)

@@ -127,10 +127,10 @@ def _encoder_config(
         except TypeError as error:
             raise UsageError(f"{where}: {encoder}{signature} {error}.") from None
         return config
-    if encoder == "eda3":
-        layout = game.layout(agent).model_dump(include={"patch_size", "background", "entities"})
-        config = layout | config
-    return ENCODER_SETTINGS[encoder].parse(config, where).model_dump(mode="json")
+    settings = ENCODER_SETTINGS[encoder]
+    wanted = {"patch_size", "background", "entities"} & set(settings.model_fields)
+    suggested = game.layout(agent).model_dump(include=wanted)
+    return settings.parse(suggested | config, where).model_dump(mode="json")
 
 
 def _try_out(blueprint: Blueprint) -> None:
@@ -141,7 +141,7 @@ def _try_out(blueprint: Blueprint) -> None:
                 encoder = blueprint.build_encoder(agent)
             except UsageError as error:
                 raise UsageError(f"model.custom_model: {error}") from None
-            # Inputs that want gradients take eDA3's plain path, so nothing is compiled for this.
+            # Inputs that want gradients take the plain path, so nothing is compiled for this.
             encoding = encoder(torch.zeros(2, *agent.shape, requires_grad=True))
         width = getattr(encoder, "width", None)
         if not isinstance(encoding, Encoding) or encoding.features.shape != (2, width):

@@ -17,10 +17,11 @@ from torch import Tensor, nn
 
 from collectgame.layout import Entity
 from collectgame.settings import Settings, UsageError
-from rllib_models.networks.changes import ChangeFinder
+from rllib_models.fused.changes import ChangeFinder, Changes
+from rllib_models.fused.eda3 import eda3
+from rllib_models.fused.weights import Weights
 from rllib_models.networks.embedders import EntityEmbedder, PatchEmbedder
-from rllib_models.networks.encoder import Encoder, Encoding
-from rllib_models.networks.sparse_attention import SparseAttention
+from rllib_models.networks.encoder import Encoding, GridEncoder
 
 
 class EDA3Settings(Settings):
@@ -92,9 +93,7 @@ class Block(nn.Module):
         return h + self.mlp(h)
 
 
-class EDA3(Encoder):
-    reads_integers = True
-
+class EDA3(GridEncoder):
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
         settings = EDA3Settings.parse(values)
@@ -114,18 +113,20 @@ class EDA3(Encoder):
         )
         self.norm = nn.LayerNorm(width)
         # Deeper blocks mix the changed patches into all the others, so nothing is left to share.
-        self.find_changes = None
-        if isinstance(self.embedder, PatchEmbedder) and settings.background and settings.depth == 1:
-            self.find_changes = ChangeFinder(self.embedder)
+        if len(shape) == 3 and settings.background and settings.depth == 1:
+            size = settings.patch_size
+            self.find_changes = ChangeFinder(shape, settings.background, tokens.shape, size, size)
 
     def forward(self, observations: Tensor, alpha: float = 1, beta: float = 1) -> Encoding:
-        sparse = self.find_changes and observations.is_cpu and not observations.requires_grad
-        if sparse and alpha == beta == 1:
-            saliency, pooled, attention = self._attend_to_changes(observations)
-        else:
-            saliency, pooled, attention = self._attend(observations, alpha, beta)
-        features = self.norm(self._last.finish(saliency, pooled))
-        return Encoding(features, attention.transpose(0, 1))
+        if alpha == beta == 1 and (outputs := self.try_fused(observations)):
+            features, attention = outputs
+            return Encoding(features, attention.permute(2, 0, 1))
+        saliency, pooled, attention = self._attend(observations, alpha, beta)
+        return Encoding(self.norm(self._last.finish(saliency, pooled)), attention)
+
+    def fused(self, weights: Weights, changes: Changes) -> tuple[Any, ...]:
+        assert self.find_changes
+        return eda3(weights, changes, self.find_changes.empty_patch, self._last.heads)
 
     @property
     def _last(self) -> Any:
@@ -147,17 +148,7 @@ class EDA3(Encoder):
         if visible is not None:
             scores = scores.masked_fill(~visible[:, None], -math.inf)
         attention = scores.softmax(-1)
-        return saliency, (attention @ z).transpose(0, 1), attention.transpose(0, 1)
-
-    def _attend_to_changes(self, observations: Tensor) -> tuple[Tensor, ...]:
-        assert self.find_changes and isinstance(self.embedder, PatchEmbedder)
-        patches = self.embedder.embed_background().expand(len(self.positions) - 1, -1)
-        h = torch.cat([self.saliency, patches]) + self.positions
-        saliency = h[:1]
-        probes = self._last.probes(saliency).squeeze(1)
-        changes = self.find_changes(observations)
-        attention, pooled = SparseAttention.apply(self.embedder.weight, h, probes, changes)
-        return saliency, pooled, attention
+        return saliency, (attention @ z).transpose(0, 1), attention
 
 
 def _embedder(shape: tuple[int, ...], settings: EDA3Settings) -> PatchEmbedder | EntityEmbedder:

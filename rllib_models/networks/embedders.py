@@ -12,30 +12,33 @@ from collectgame.settings import UsageError
 from rllib_models.networks.tokens import entity_tokens, patch_tokens
 
 
+def background_cell(shape: tuple[int, ...], background: Sequence[float] | None) -> list[float]:
+    """One value for each channel: zeros, if none is named."""
+    if background is not None and len(background) != shape[2]:
+        raise UsageError(
+            f"background has {len(background)} values. Give one for each of the observation's "
+            f"{shape[2]} channels."
+        )
+    return [float(value) for value in background or [0] * shape[2]]
+
+
 class PatchEmbedder(nn.Module):
     """Patches that overhang the grid are filled up with the background cell."""
 
     background: Tensor
-    empty_patch: Tensor
 
     def __init__(
         self, shape: tuple[int, ...], size: int, width: int, background: Sequence[float] | None
     ) -> None:
         super().__init__()
         channels = shape[2]
-        if background is not None and len(background) != channels:
-            raise UsageError(
-                f"background has {len(background)} values. Give one for each of the observation's "
-                f"{channels} channels."
-            )
         self.size = size
         self.tokens = patch_tokens(shape, size)
-        # The paper's E, laid out so that the sparse path adds one contiguous row for each entry.
+        # The paper's E, laid out so that the fused pass adds one contiguous row for each entry.
         linear = nn.Linear(size * size * channels, width)
         self.weight, self.bias = nn.Parameter(linear.weight.T.contiguous()), linear.bias
-        cell = torch.tensor(background or [0.0] * channels, dtype=torch.float32)
+        cell = torch.tensor(background_cell(shape, background))
         self.register_buffer("background", cell, persistent=False)
-        self.register_buffer("empty_patch", cell.repeat(1, size * size), persistent=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         """`[batch, row, column, channel]` to `[batch, token, C]`."""
@@ -47,10 +50,6 @@ class PatchEmbedder(nn.Module):
             observations = padded
         patches = observations.reshape(batch, rows, size, columns, -1).transpose(2, 3)
         return F.linear(patches.reshape(batch, rows * columns, -1), self.weight.T, self.bias)
-
-    def embed_background(self) -> Tensor:
-        """`[1, C]`: a patch that holds nothing else."""
-        return torch.addmm(self.bias, self.empty_patch, self.weight)
 
     def unseen(self, observations: Tensor) -> None:
         """A patch is never masked: that a cell is hidden is itself something to attend to."""

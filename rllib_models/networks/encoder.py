@@ -1,9 +1,12 @@
 """The interface that our encoders and users' own implement alike."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from rllib_models.fused.changes import ChangeFinder, Changes
+from rllib_models.fused.weights import Weights, through_autograd
 from rllib_models.networks.tokens import Tokens
 
 
@@ -30,3 +33,21 @@ class Encoder(nn.Module):
     def forward(self, observations: Tensor) -> Encoding:
         """Encode `[batch, *shape]`."""
         raise NotImplementedError
+
+
+class GridEncoder(Encoder):
+    """An encoder that also has a fused pass, for grids whose background it knows."""
+
+    reads_integers = True
+    find_changes: ChangeFinder | None = None
+
+    def fused(self, weights: Weights, changes: Changes) -> tuple[Any, ...]:
+        """The features, any other outputs, and the pullback."""
+        raise NotImplementedError
+
+    def try_fused(self, observations: Tensor) -> tuple[Tensor, ...] | None:
+        """The fused pass's outputs. It runs on a CPU in float32, and has no gradient for inputs."""
+        plain = observations.requires_grad or next(self.parameters()).dtype != torch.float32
+        if plain or self.find_changes is None or not observations.is_cpu:
+            return None
+        return through_autograd(self.fused, self, self.find_changes(observations.numpy()))

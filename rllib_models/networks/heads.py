@@ -53,14 +53,15 @@ class IQNHead(nn.Module):
         midpoints = (torch.arange(quantiles) + 0.5) / quantiles
         self.register_buffer("midpoints", midpoints, persistent=False)
 
-    def quantiles(self, features: Tensor, tau: Tensor) -> Tensor:
-        """`[..., width]` and fractions `[..., n]` to `[..., n, action]`."""
+    def forward(self, features: Tensor, tau: Tensor | None = None) -> Tensor:
+        """`[..., width]` and fractions `[..., n]` to quantiles `[..., n, action]`.
+
+        Without `tau`, their mean at fixed, evenly spaced fractions, so a decision can be repeated.
+        """
+        if tau is None:
+            return self(features, self.midpoints).mean(-2)
         phi = self.embedding(torch.cos(tau.unsqueeze(-1) * self.frequencies))
         return self.q(features.unsqueeze(-2) * phi)
-
-    def forward(self, features: Tensor) -> Tensor:
-        """The mean over fixed, evenly spaced fractions, so a decision can be repeated exactly."""
-        return self.quantiles(features, self.midpoints).mean(-2)
 
 
 class Critic(Stream):

@@ -31,9 +31,13 @@ class Policy(nn.Module):
         observations = own_part(slots, self.shape)
         return self.encoder(observations if self.encoder.reads_integers else observations.float())
 
-    def forward(self, slots: Tensor) -> Tensor:
-        """Preferences `[batch, action]`, for a policy without a core."""
-        return self.head(self.encode(slots).features)
+    def forward(self, slots: Tensor, tau: Tensor | None = None) -> Tensor:
+        """Preferences `[batch, action]`, for a policy without a core.
+
+        Given fractions `tau`, `[batch, n]`, an IQN head's quantiles `[batch, n, action]`.
+        """
+        features = self.encode(slots).features
+        return self.head(features) if tau is None else self.head(features, tau)
 
 
 class Steps(NamedTuple):

@@ -1,15 +1,17 @@
 """What the team learners share: an optimizer for each agent, and state that resumes exactly."""
 
 import copy
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from rllib_models.networks.blueprint import Blueprint
+from rllib_models.fused.optimizers import flatten, step
+from rllib_models.networks.blueprint import ENCODERS, Blueprint
 from rllib_models.training.modules import connect
 from rllib_models.training.settings import value_at
 
@@ -50,6 +52,9 @@ class TeamLearner(TorchLearner):
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         params = [p for p in self.module[module_id].parameters() if p.requires_grad]
+        # A user's encoder might move its weights, as cuDNN's recurrent layers do.
+        if self.module[module_id].blueprint.encoder in (*ENCODERS, None):
+            params = [flatten(params)]
         optimizer: torch.optim.Optimizer
         if self.settings.optimizer == "adam":
             optimizer = torch.optim.Adam(params, fused=True)
@@ -57,28 +62,23 @@ class TeamLearner(TorchLearner):
             optimizer = torch.optim.RMSprop(params, foreach=True)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=params)
 
-    def descend(self, loss: torch.Tensor, owners: Iterable[str], steps: int) -> None:
-        """One step down `loss` for the policies of `owners`, each clipped by its own norm."""
-        loss.backward()
-        for owner in owners:
-            optimizer = self.get_optimizer(owner)
-            group = optimizer.param_groups[0]
-            group["lr"] = value_at(self.settings.lr, steps)
-            gradients = [p.grad for p in group["params"] if p.grad is not None]
-            norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-            if not (loss + norm).isfinite():
-                raise DivergedError(
-                    f"The loss or gradient of {owner} stopped being finite after {steps:,} steps. "
-                    "Lower lr, and check that the game's rewards and observations are finite."
-                )
-            if (limit := self.settings.grad_clip) and norm > limit:
-                torch.nn.utils.clip_grads_with_norm_(group["params"], limit, norm, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
+    def descend(self, owner: str, loss: float, steps: int, terms: int = 1) -> None:
+        """One step of `owner`'s policy, whose gradients hold the sum over `terms` losses."""
+        optimizer = self.get_optimizer(owner)
+        group = optimizer.param_groups[0]
+        group["lr"] = value_at(self.settings.lr, steps)
+        gradients = [p.grad.ravel() for p in group["params"] if p.grad is not None]
+        norm = math.sqrt(sum(torch.dot(g, g).item() for g in gradients))
+        if not math.isfinite(loss + norm):
+            raise DivergedError(
+                f"The loss or gradient of {owner} stopped being finite after {steps:,} steps. "
+                "Lower lr, and check that the game's rewards and observations are finite."
+            )
+        step(optimizer, 1 / max(terms, norm / (self.settings.grad_clip or math.inf)))
 
-    def note(self, agent: str, **measures: torch.Tensor) -> None:
+    def note(self, agent: str, **measures: float) -> None:
         for name, value in measures.items():
-            self._notes[agent, name].append(value.item())
+            self._notes[agent, name].append(value)
 
     def report(self) -> tuple[dict[tuple[str, str], float], int]:
         """The mean of each measure, and the number of steps trained on, since the last report."""

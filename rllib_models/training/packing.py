@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from collectgame.batched import BatchedGame
 from collectgame.padding import common_shape
+from rllib_models.fused.changes import differing_bits
 
 
 class Packer:
@@ -21,12 +22,16 @@ class Packer:
     def pack(self, observations: NDArray) -> NDArray:
         """`[env, agent, *shape]` to `[env, agent, n]`."""
         flat = observations.reshape(*observations.shape[:2], np.prod(self.shape, dtype=int))
-        return flat if self.low is None else np.packbits(flat != self.low, axis=-1)
+        if self.low is None:
+            return flat
+        words = differing_bits(flat.reshape(-1, len(self.low)), self.low)
+        return words.reshape(*flat.shape[:2], words.shape[1])
 
     def unpack(self, packed: NDArray) -> NDArray:
         """`[batch, n]` to `[batch, *shape]`."""
         if self.low is not None:
-            packed = np.unpackbits(packed, axis=-1, count=len(self.low)).view(self.low.dtype)
+            bits = np.unpackbits(packed.view(np.uint8), -1, len(self.low), bitorder="little")
+            packed = bits.view(self.low.dtype)
             packed += self.low
         return packed.reshape(len(packed), *self.shape)
 

@@ -59,13 +59,14 @@ class PPOLearner(TeamLearner):
             batch = tree.map_structure(lambda x: x.flatten(0, 1)[None], batch)
         length, count = batch.steps.age.shape
         minibatches = min(count, max(1, round(length * count / settings.minibatch_size)))
-        owners = [owner.name for owner in self.blueprint.owners]
         for _ in range(settings.num_epochs):
             for chosen in torch.from_numpy(self.rng.permutation(count)).tensor_split(minibatches):
                 chosen = chosen.to(self.device)
                 part = tree.map_structure(lambda x, i=chosen: x.index_select(1, i), batch)
                 start = {name: held[chosen] for name, held in memory.items()}
-                self.descend(self._loss(part, start, steps), owners, steps)
+                (loss := self._loss(part, start, steps)).backward()
+                for owner in self.blueprint.owners:
+                    self.descend(owner.name, loss.item(), steps)
         self.trained += length * count
 
     def judge(self, steps: Steps, memory: Tensors, states: Tensor, choices: Tensor) -> Judgement:
@@ -124,7 +125,7 @@ class PPOLearner(TeamLearner):
 
     def _note_all(self, **measures: Tensor) -> None:
         for name, values in measures.items():
-            for agent, value in zip(self.blueprint.agents, values, strict=True):
+            for agent, value in zip(self.blueprint.agents, values.tolist(), strict=True):
                 self.note(agent.name, **{name: value})
 
 

@@ -2,25 +2,25 @@
 
 import copy
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from rllib_models.networks.blueprint import Blueprint
-from rllib_models.networks.heads import IQNHead
-from rllib_models.networks.losses import pick, quantile_huber_loss, td_loss
-from rllib_models.networks.team import Policy
+from rllib_models.networks.blueprint import Agent, Blueprint
 from rllib_models.training.learner import TeamLearner
 from rllib_models.training.packing import Packer
+from rllib_models.training.q_rules import AutogradRule, FusedRule, Samples
 from rllib_models.training.replay import Batch, Replay, Transitions
+from rllib_models.training.settings import IQNSettings
+from rllib_models.training.threads import configure_torch
 
 
 class QLearner(TeamLearner):
-    resumed = (*TeamLearner.resumed, "replay", "received", "credit", "copied_at")
+    resumed = (*TeamLearner.resumed, "tau_rngs", "replay", "received", "credit", "copied_at")
 
     @classmethod
     def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
@@ -32,6 +32,17 @@ class QLearner(TeamLearner):
         with closing(self.config.make_games(1)) as game:
             self.packer = Packer(game)
             packed = self.packer.pack(game.reset(0))[0, 0]
+        fused = all(FusedRule.serves(policy, self.packer) for policy in self.network.policies)
+        self.rules = [
+            (FusedRule if fused else AutogradRule)(online, target, self.packer, self.settings)
+            for online, target in zip(self.network.policies, self.target.policies, strict=True)
+        ]
+        # Policies learn independently, so more CPUs change the speed and not the result.
+        self.pool = None
+        if fused and (cpus := torch.get_num_threads()) > 1:
+            configure_torch(1)
+            self.pool = ThreadPoolExecutor(cpus, initializer=configure_torch, initargs=(1,))
+        self.tau_rngs = self.rng.spawn(len(self.blueprint.agents))
         capacity = self.settings.replay_buffer_config.capacity
         self.replay = Replay(capacity, len(self.blueprint.agents), packed)
         self.received = 0
@@ -46,26 +57,31 @@ class QLearner(TeamLearner):
         self.received += (fresh := sum(t.finished.size for t in experience))
         if self.received < settings.num_steps_sampled_before_learning_starts:
             return
-        self.network.train()
         self.credit += settings.training_intensity * fresh
-        while self.credit >= (size := settings.train_batch_size):
-            self.update_team(
-                self.replay.sample(size, settings.n_step, settings.gamma, self.rng), steps
-            )
-            self.credit -= size
-            self.trained += size
+        updates, self.credit = divmod(self.credit, size := settings.train_batch_size)
+        draw = partial(self.replay.sample, size, settings.n_step, settings.gamma, self.rng)
+        self.update_team([draw() for _ in range(int(updates))], steps)
+        self.trained += int(updates) * size
         if steps - self.copied_at >= settings.target_network_update_freq:
             self.target.load_state_dict(self.network.state_dict())
             self.copied_at = steps
 
-    def update_team(self, batch: Batch, steps: int) -> None:
-        """One update of each policy, from its own agents' columns of `batch` alone."""
-        agents = self.blueprint.agents
-        for owner in self.blueprint.owners:
+    def update_team(self, batches: Sequence[Batch], steps: int) -> None:
+        """One update of each policy for each batch, from its own agents' columns alone."""
+
+        def update(owner: Agent) -> None:
+            agents = self.blueprint.agents
             users = [i for i, agent in enumerate(agents) if agent.policy == owner.name]
-            losses = [self._loss(index, batch) for index in users if batch.alive[:, index].any()]
-            if losses:
-                self.descend(sum(losses[1:], losses[0]) / len(losses), [owner.name], steps)
+            for batch in batches:
+                losses = []
+                for i in (i for i in users if batch.alive[:, i].any()):
+                    loss, value = self.rules[i](self._samples(i, batch))
+                    self.note(agents[i].name, total_loss=loss, qf_mean=value)
+                    losses.append(loss)
+                if losses:
+                    self.descend(owner.name, sum(losses), steps, terms=len(losses))
+
+        list((self.pool.map if self.pool else map)(update, self.blueprint.owners))
 
     def get_state(self, components: str | Collection[str] | None = None, **kwargs: Any) -> dict:
         state = super().get_state(components, **kwargs)
@@ -79,56 +95,14 @@ class QLearner(TeamLearner):
             resumes = state["origin"] == self.origin
             self.target.load_state_dict(state["target"] if resumes else self.network.state_dict())
 
-    def _loss(self, agent: int, batch: Batch) -> Tensor:
-        alive = batch.alive[:, agent]
+    def _samples(self, agent: int, batch: Batch) -> Samples:
+        alive, held, settings = batch.alive[:, agent], self.replay.observations, self.settings
         rows, actions, returns, discounts, next_rows, _ = (part[alive, agent] for part in batch)
-        o_t, o_tpn = (
-            self.packer.unpack(self.replay.observations[r, agent]) for r in (rows, next_rows)
-        )
-        loss, q_t = q_loss(
-            self.network.policies[agent],
-            self.target.policies[agent],
-            *map(self._tensor, (o_t, actions, returns, discounts, o_tpn)),
-            settings=self.settings,
-            rng=self.rng,
-        )
-        self.note(self.blueprint.agents[agent].name, total_loss=loss, qf_mean=q_t)
-        return loss
-
-    def _tensor(self, array: NDArray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
-
-
-def q_loss(
-    online: Policy,
-    target: Policy,
-    o_t: Tensor,
-    a_t: Tensor,
-    r_t: Tensor,
-    discount_t: Tensor,
-    o_tpn: Tensor,
-    *,
-    settings: Any,
-    rng: np.random.Generator,
-) -> tuple[Tensor, Tensor]:
-    """The mean loss towards r + discount · Q_target(o′, a′), and the mean value of the actions."""
-    with torch.no_grad():
-        x_tpn = target.encode(o_tpn).features
-        # Double Q-learning: one network chooses a′ and the other values it.
-        a_tpn = (online(o_tpn) if settings.double_q else target.head(x_tpn)).argmax(-1)
-    x_t = online.encode(o_t).features
-
-    if isinstance(online.head, IQNHead) and isinstance(target.head, IQNHead):
+        samples = Samples(held[rows, agent], actions, returns, discounts, held[next_rows, agent])
+        if not isinstance(settings, IQNSettings):
+            return samples
         tau, tau_target = (
-            torch.from_numpy(rng.random((len(a_t), count), np.float32)).to(x_t.device)
+            self.tau_rngs[agent].random((len(rows), count), np.float32)
             for count in (settings.num_quantiles, settings.num_target_quantiles)
         )
-        q_t = pick(online.head.quantiles(x_t, tau), a_t)
-        z_tpn = pick(target.head.quantiles(x_tpn, tau_target), a_tpn)
-        goal = r_t[:, None] + discount_t[:, None] * z_tpn
-        loss = quantile_huber_loss(q_t, tau, goal, settings.kappa)
-    else:
-        q_t = pick(online.head(x_t), a_t)
-        goal = r_t + discount_t * pick(target.head(x_tpn), a_tpn)
-        loss = td_loss(q_t, goal, huber=settings.td_error_loss_fn == "huber")
-    return loss.mean(), q_t.detach().mean()
+        return samples._replace(tau=tau, tau_target=tau_target)

@@ -13,7 +13,7 @@ from rllib_models.networks import losses
 from rllib_models.networks.heads import Critic, DQNHead, PPOHead
 from rllib_models.networks.relay import Flatten
 from rllib_models.networks.team import Policy
-from rllib_models.training.q_learner import q_loss
+from rllib_models.training.q_rules import AutogradRule, Samples
 
 
 def test_td_loss():
@@ -45,13 +45,10 @@ def table(values):
 @pytest.mark.parametrize(("double_q", "bootstrap"), [(True, 10.0), (False, 20.0)])
 def test_double_q_values_the_online_networks_choice_by_the_target_network(double_q, bootstrap):
     online, target = table([[1.0, 2.0], [5.0, 3.0]]), table([[0.0, 0.0], [10.0, 20.0]])
-    states = torch.eye(2)
-    loss, q = q_loss(
-        *(online, target, states[:1], tensor([1]), tensor([3.0]), tensor([0.5]), states[1:]),
-        settings=SimpleNamespace(double_q=double_q, td_error_loss_fn="mse"),
-        rng=np.random.default_rng(0),
-    )
-    assert (loss.item(), q.item()) == ((3 + 0.5 * bootstrap - 2) ** 2, 2)
+    settings = SimpleNamespace(double_q=double_q, td_error_loss_fn="mse")
+    rule = AutogradRule(online, target, SimpleNamespace(unpack=np.array), settings)
+    samples = Samples(np.float32([[1, 0]]), np.array([1]), *np.float32([[3], [0.5]]), [[0, 1]])
+    assert rule(samples) == ((3 + 0.5 * bootstrap - 2) ** 2, 2)
 
 
 def test_dueling_values_average_to_the_value_stream():

@@ -72,7 +72,7 @@ def test_changing_one_agents_batch_leaves_the_others_updates_unchanged(trainer, 
         team = trainer(run, "Mirror", grad_clip=0.01, **Q).train(128)
         batch = team.learner.replay.sample(32, 3, 0.9, np.random.default_rng(0))
         batch.returns[:, 0] *= scale
-        team.learner.update_team(batch, 128)
+        team.learner.update_team([batch], 128)
         return team
 
     plain, changed = update(1), update(-50)

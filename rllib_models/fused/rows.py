@@ -1,0 +1,123 @@
+"""Numba kernels that hold a whole row of a matrix in vector registers.
+
+A loop over a row of unknown length spends longer on getting started than on 64 numbers. Here the
+length is part of the type, so `load(z, m) * 2` is a few instructions, compiled for each width.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Annotated, Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
+
+Rows = Annotated[NDArray, "rows"]
+"""A kernel's argument: contiguous float32 `[..., width]`, its leading axes counted as one."""
+
+# Reordering sums lets them vectorise. The flags that assume finite numbers stay off, so a diverged
+# network still shows its NaNs.
+FAST_MATH = ("reassoc", "contract", "arcp")
+FLOAT = ir.FloatType()
+compiled: Any = njit(cache=True, nogil=True, fastmath=set(FAST_MATH), error_model="numpy")
+
+
+def kernel(function: Callable) -> Any:
+    """Compile `function`, whose `Rows`, all of one width, `load` reads and `store` writes."""
+    run = compiled(function)
+    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+    rows = [index for index, kind in enumerate(kinds) if kind == Rows]
+
+    @wraps(function)
+    def call(*given: Any) -> Any:
+        arguments, first = list(given), given[rows[0]]
+        dtype = _row_dtype(first.shape[-1], first.dtype)
+        for index in rows:
+            arguments[index] = np.frombuffer(given[index], dtype)
+        return run(*arguments)
+
+    return call
+
+
+@cache
+def _row_dtype(width: int, entry: np.dtype) -> np.dtype:
+    if entry != np.float32:
+        raise TypeError(f"Rows hold float32, not {entry}.")
+    return np.dtype([("row", entry, (width,))])
+
+
+class Row(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"Row{width}")
+
+
+@register_model(Row)
+class _RowModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, row: Row) -> None:
+        super().__init__(manager, row, ir.VectorType(FLOAT, row.width))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, arguments[0]).data
+    vector = ir.VectorType(FLOAT, array.dtype.size // 4)
+    return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+
+
+@intrinsic
+def load(_: Any, rows: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        return builder.load(_address(context, builder, *call), align=4)
+
+    return Row(rows.dtype.size // 4)(rows, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, rows: Any, index: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.none(rows, types.intp, Row(rows.dtype.size // 4)), emit
+
+
+@intrinsic
+def total(_: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(FLOAT, [FLOAT, arguments[0].type])
+        name = f"llvm.vector.reduce.fadd.v{row.width}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [FLOAT(-0.0), arguments[0]], fastmath=FAST_MATH)
+
+    return types.float32(row), emit
+
+
+def _define(instruction: str, *operators: Callable) -> None:
+    """Arithmetic between a row and, on its right, another row or a number."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            row, other = arguments
+            if other.type == FLOAT:
+                first = builder.insert_element(row.type(ir.Undefined), other, ir.IntType(32)(0))
+                everywhere = ir.VectorType(ir.IntType(32), left.width)(None)
+                other = builder.shuffle_vector(first, first, everywhere)
+            return getattr(builder, instruction)(row, other, flags=FAST_MATH)
+
+        return left(left, left if isinstance(right, Row) else types.float32), emit
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        return (lambda left, right: apply(left, right)) if isinstance(left, Row) else None
+
+    for each in operators:
+        overload(each)(choose)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul)
