@@ -15,6 +15,7 @@ from rllib_models.report.comparison_groups import (
     in_words,
     printable,
     same_budget,
+    span,
 )
 from rllib_models.report.runs import Where, find, read_trial
 from rllib_models.report.runs_file import Score, Trial
@@ -51,13 +52,12 @@ class Row:
     @property
     def exploration(self) -> str:
         """ε, or its range over the seeds, and whether actions were sampled from the policy."""
-        known = sorted(score.epsilon for score in self.scores if score.epsilon is not None)
-        epsilon = " to ".join(dict.fromkeys(f"{e:.3g}" for e in known[:1] + known[-1:]))
+        epsilon = span((score.epsilon for score in self.scores), ".3g")
         return f"{epsilon}, sampled" if self.scores[0].explore else epsilon or "unknown"
 
     @property
     def game(self) -> Any:
-        return self.trials[0].settings.get("env")
+        return self.group.game
 
     def values(self, figure: str = RETURN) -> list[float]:
         return [score.figures[figure] for score in self.scores]
@@ -202,9 +202,9 @@ def _cautions(rows: list[Row]) -> Iterator[str]:
         yield "Unequal terms: the evaluations did not all play the same episodes."
     if len({str(row.game) for row in rows}) > 1:
         yield "Different games: their returns are not on one scale."
-    for same_game in gather(trials, lambda trial: trial.settings.get("env")):
+    for same_game in gather(trials, lambda trial: trial.game):
         if len({trial.game_version for trial in same_game} - {None}) > 1:
-            yield f"Different versions of {same_game[0].settings.get('env')} were played."
+            yield f"Different versions of {same_game[0].game} were played."
     unfinished = {t.title: t for t in trials if t.status not in (None, "finished")}
     for title, trial in unfinished.items():
         yield f"{title} is not finished ({trial.status}), and counts as at {trial.steps:,} steps."

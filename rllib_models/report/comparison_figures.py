@@ -1,10 +1,11 @@
-"""Learning curves, and return against the channel's settings."""
+"""Learning curves, and return against the channel's settings. Each game has its own panel."""
 
 import textwrap
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -14,11 +15,11 @@ from collectgame.settings import UsageError, suggest
 from rllib_models.experiment.definition import RETURN as RETURN_KEY
 from rllib_models.explain.intervals import Interval, interval
 from rllib_models.report.comparison import RETURN, Comparison, Row
-from rllib_models.report.comparison_groups import differing, gather, in_words
+from rllib_models.report.comparison_groups import Group, differing, gather, in_words, printable
 from rllib_models.report.comparison_tables import heading
-from rllib_models.report.plates import BLUE, GOLD, GREEN, INK, ORANGE, PINK, Plate, styled
+from rllib_models.report.plates import BLUE, GOLD, GREEN, INK, ORANGE, PINK, SKY, Plate, styled
 
-COLOURS = (BLUE, ORANGE, GREEN, PINK, GOLD, "#56b4e9", INK, "#999999")
+COLOURS = (BLUE, ORANGE, GREEN, PINK, GOLD, SKY, INK, "#999999")
 DASHES = ("-", "--", ":", "-.")
 MOST_POINTS = 100
 CHANNEL = {
@@ -27,6 +28,14 @@ CHANNEL = {
     "channel.delay": "Delay of messages (decisions)",
     "channel.range": "Range of messages",
 }
+
+
+class _Line(NamedTuple):
+    label: str
+    remark: str
+    """It follows the label in the legend."""
+    handle: Artist
+    numbers: NDArray
 
 
 def curve_key(comparison: Comparison, name: str) -> str:
@@ -43,36 +52,17 @@ def curve_key(comparison: Comparison, name: str) -> str:
 def learning_curves(comparison: Comparison, key: str = RETURN_KEY) -> Plate:
     """Each seed faintly, and each group's mean and interval as far as all its seeds have come."""
     key = curve_key(comparison, key)
-    axes, legend, numbers = Figure().subplots(), {}, {}
-    for index, group in enumerate(comparison.groups):
-        curves = [curve for trial in group.trials if len((curve := trial.curve(key))[0])]
-        if not curves:
-            continue
-        colour, dash = _look(index)
-        for steps, values in curves:
-            axes.plot(steps, values, color=colour, alpha=0.3, lw=0.5, marker=_dot(steps))
-        steps = _common_steps([steps for steps, _ in curves])
-        seeds = np.array([np.interp(steps, *curve) for curve in curves])
-        numbers[group.label] = _numbers(steps, [interval(values) for values in seeds.T])
-        mean = numbers[group.label][1]
-        [line] = axes.plot(steps, mean, color=colour, ls=dash, lw=1.5, marker=_dot(steps))
-        legend[f"{group.label} ({_seeds(len(curves))})"] = line
-    # The interval of two or three seeds can be wide enough to flatten every curve.
-    axes.set_ylim(axes.get_ylim())
-    for index, group in enumerate(comparison.groups):
-        if group.label in numbers:
-            steps, _, low, high = numbers[group.label]
-            axes.fill_between(steps, low, high, color=_look(index)[0], alpha=0.12, lw=0)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(xlabel="Steps", ylabel=heading(key))
-    axes.set_xlim(left=0)
-    return _finish(axes, "During training: mean, 95% interval and each seed", legend, numbers)
+    groups = [g for g in comparison.groups if any(len(t.curve(key)[0]) for t in g.trials)]
+    figure, lines = Figure(), list[_Line]()
+    for axes, own in _panels(figure, comparison, gather(groups, lambda group: group.game)):
+        lines += _draw_curves(axes, comparison, own, key)
+    return _finish(figure, lines)
 
 
 def channel_settings(comparison: Comparison) -> list[str]:
-    """The settings of the channel at which teams were played with more than one value."""
-    rows = comparison.rows
-    return [name for name in CHANNEL if len({row.terms.get(name) for row in rows} - {None}) > 1]
+    """The settings of the channel at which some game was played with more than one value."""
+    games = gather(comparison.rows, lambda row: row.game)
+    return [name for name in CHANNEL if any(len(_levels(rows, name)) > 1 for rows in games)]
 
 
 @styled()
@@ -81,7 +71,41 @@ def channel_curves(comparison: Comparison, setting: str) -> Plate:
 
     A group without a channel is a level line.
     """
-    rows = [row for row in comparison.rows if row.terms.get(setting) is not None]
+    games = [own for own in gather(comparison.rows, lambda row: row.game) if _levels(own, setting)]
+    figure, lines = Figure(), list[_Line]()
+    for axes, own in _panels(figure, comparison, games):
+        lines += _draw_channel(axes, comparison, own, setting)
+    return _finish(figure, lines)
+
+
+def _draw_curves(axes: Axes, comparison: Comparison, groups: list[Group], key: str) -> list[_Line]:
+    lines, bands = [], []
+    for group in groups:
+        curves = [curve for trial in group.trials if len((curve := trial.curve(key))[0])]
+        colour, dash = _look(comparison.groups.index(group))
+        for steps, values in curves:
+            axes.plot(steps, values, color=colour, alpha=0.3, lw=0.5, marker=_dot(steps))
+        steps = _common_steps([steps for steps, _ in curves])
+        seeds = np.array([np.interp(steps, *curve) for curve in curves])
+        _, mean, low, high = numbers = _numbers(steps, [interval(values) for values in seeds.T])
+        [handle] = axes.plot(steps, mean, color=colour, ls=dash, lw=1.5, marker=_dot(steps))
+        lines.append(_Line(group.label, _seeds(len(curves)), handle, numbers))
+        bands.append((steps, low, high, colour))
+    # The interval of two or three seeds can be wide enough to flatten every curve.
+    axes.set_ylim(axes.get_ylim())
+    for steps, low, high, colour in bands:
+        axes.fill_between(steps, low, high, color=colour, alpha=0.12, lw=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set(xlabel="Steps", ylabel=heading(key))
+    axes.set_xlim(left=0)
+    axes.set_title("During training: mean, 95% interval and each seed", loc="left")
+    return lines
+
+
+def _draw_channel(
+    axes: Axes, comparison: Comparison, played: list[Row], setting: str
+) -> list[_Line]:
+    rows = [row for row in played if row.terms.get(setting) is not None]
     talking = {row.group for row in rows}
     held: dict[str, Any] = {}
     for other in (name for name in CHANNEL if name != setting):
@@ -91,26 +115,29 @@ def channel_curves(comparison: Comparison, setting: str) -> Plate:
             held |= {other: mildest} if mildest in values else {}
     rows += [
         row
-        for row in comparison.rows
+        for row in played
         if row.group not in talking
         and row.terms["source"] == "evaluation"
         and not CHANNEL.keys() & row.terms.keys()
     ]
 
     varied = [name for name in differing([row.terms for row in rows]) if name not in CHANNEL]
-    axes, legend, numbers = Figure().subplots(), {}, {}
+    lines = []
     for own in gather(rows, lambda row: row.group.label):
-        lines = gather(own, lambda row: [row.terms.get(name) for name in varied])
-        for variant, line in enumerate(lines):
+        variants = gather(own, lambda row: [row.terms.get(name) for name in varied])
+        for variant, line in enumerate(variants):
             group, terms = line[0].group, line[0].terms
             label = f"{group.label} {in_words({n: terms[n] for n in varied if n in terms})}".strip()
             colour, dash = _look(comparison.groups.index(group), variant)
-            handle, numbers[label] = _draw_against(axes, line, setting, color=colour, ls=dash)
+            drawn = _draw_against(axes, line, setting, color=colour, ls=dash)
             seeds = _seeds(min(len(row.trials) for row in line))
-            legend[f"{label} ({seeds}{'' if group in talking else ', no channel'})"] = handle
+            lines.append(
+                _Line(label, seeds if group in talking else f"{seeds}, no channel", *drawn)
+            )
     axes.set(xlabel=CHANNEL[setting], ylabel="Return")
     title = "On fresh episodes: mean and 95% interval over seeds"
-    return _finish(axes, f"{title}, at {in_words(held)}" if held else title, legend, numbers)
+    axes.set_title(f"{title}, at {in_words(held)}" if held else title, loc="left")
+    return lines
 
 
 def _draw_against(axes: Axes, rows: list[Row], setting: str, **look: Any) -> tuple[Any, NDArray]:
@@ -123,6 +150,10 @@ def _draw_against(axes: Axes, rows: list[Row], setting: str, **look: Any) -> tup
         return axes.axhline(mean[0], lw=1.5, **look), numbers
     axes.fill_between(x, low, high, color=look["color"], alpha=0.12, lw=0)
     return axes.plot(x, mean, marker="o", ms=3, lw=1.5, **look)[0], numbers
+
+
+def _levels(rows: Iterable[Row], setting: str) -> set[Any]:
+    return {row.terms.get(setting) for row in rows} - {None}
 
 
 def _harshness(setting: str) -> Any:
@@ -156,18 +187,28 @@ def _seeds(count: int) -> str:
     return f"{count} seed{'s' * (count != 1)}"
 
 
-def _finish(axes: Axes, title: str, legend: dict[str, Any], numbers: dict[str, Any]) -> Plate:
+def _panels(
+    figure: Figure, comparison: Comparison, games: list[list[Any]]
+) -> Iterator[tuple[Axes, list[Any]]]:
+    """A panel for the groups or rows of each game. It is named if the comparison has several."""
+    several = len(gather(comparison.groups, lambda group: group.game)) > 1
+    for axes, own in zip(figure.subplots(len(games), squeeze=False)[:, 0], games, strict=True):
+        axes.grid(axis="y", lw=0.4, alpha=0.5)
+        axes.spines[["top", "right"]].set_visible(False)
+        if several:
+            name = textwrap.fill(printable(str(own[0].game)), 70)
+            axes.annotate(name, (0, 1), (0, 18), "axes fraction", "offset points", weight="bold")
+        yield axes, own
+
+
+def _finish(figure: Figure, lines: list[_Line]) -> Plate:
     """The legend goes below, and the figure grows to hold it."""
-    figure = axes.get_figure()
-    assert isinstance(figure, Figure)
-    axes.set_title(title, loc="left")
-    axes.grid(axis="y", lw=0.4, alpha=0.5)
-    axes.spines[["top", "right"]].set_visible(False)
-    labels = [textwrap.fill(label, 80) for label in legend]
+    labels = [textwrap.fill(f"{line.label} ({line.remark})", 80) for line in lines]
     across = 2 if max(map(len, labels)) <= 36 else 1
-    figure.legend(legend.values(), labels, loc="outside lower center", ncols=across)
-    lines = sum(label.count("\n") + 1 for label in labels)
-    figure.set_size_inches(5.5, 3.2 + 0.17 * lines / across)
+    handles = [line.handle for line in lines]
+    figure.legend(handles, labels, loc="outside lower center", ncols=across)
+    height = sum(label.count("\n") + 1 for label in labels) / across
+    figure.set_size_inches(5.5, 3.2 * len(figure.axes) + 0.17 * height)
     # Labels are users' text, which would not do as the names of an archive's members.
-    arrays = {f"line_{index}": array for index, array in enumerate(numbers.values())}
-    return Plate(figure, {"labels": list(numbers), **arrays})
+    arrays = {f"line_{index}": line.numbers for index, line in enumerate(lines)}
+    return Plate(figure, {"labels": [line.label for line in lines], **arrays})

@@ -28,6 +28,10 @@ class Group:
     def experiments(self) -> set[str]:
         return {trial.experiment for trial in self.trials}
 
+    @property
+    def game(self) -> Any:
+        return self.trials[0].game
+
 
 def group_trials(trials: Iterable[Trial]) -> tuple[list[Group], list[str]]:
     """The labelled groups, and a note for each trial that only repeats another's seed."""
@@ -76,6 +80,12 @@ def in_words(values: Mapping[str, Any]) -> str:
         return value if len(text) <= LONGEST_VALUE else f"{text[:16]}…{digest(value, 4)}"
 
     return printable(describe({name: short(value) for name, value in values.items()}))
+
+
+def span(values: Iterable[float | None], spec: str) -> str:
+    """Such as "1 to 5" for the values that are known, or "5" if they all read alike."""
+    known = sorted(value for value in values if value is not None)
+    return " to ".join(dict.fromkeys(format(value, spec) for value in known[:1] + known[-1:]))
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rllib_models.explain.intervals import Interval
 from rllib_models.report.comparison import RETURN, Comparison, Row
-from rllib_models.report.comparison_groups import UNSET, in_words, printable
+from rllib_models.report.comparison_groups import UNSET, in_words, printable, span
 from rllib_models.report.runs_file import canonical
 
 LATEX = str.maketrans(
@@ -51,8 +51,8 @@ def columns(comparison: Comparison, other_figures: bool = True) -> list[Column]:
         Column("Played with", [row.condition for row in rows]),
         Column("Scored on", [row.source for row in rows] if len(_sources(rows)) > 1 else []),
         Column("Seeds", [str(len(row.trials)) for row in rows], True),
-        Column("Parameters", [_span(t.parameters for t in row.trials) for row in rows], True),
-        Column("Steps", [_span(t.steps for t in row.trials) for row in rows], True),
+        Column("Parameters", [span((t.parameters for t in r.trials), ",") for r in rows], True),
+        Column("Steps", [span((t.steps for t in r.trials), ",") for r in rows], True),
         Column("ε", [row.exploration for row in rows], True),
         Column("Return", _cells(returns, spec), True),
         Column("Return IQM", _cells([row.iqm for row in rows], spec), True),
@@ -207,11 +207,6 @@ def _cells(estimates: Iterable[Interval | None], spec: str) -> list[str]:
     return [
         "" if e is None else format(e.estimate if e.low is None else e, spec) for e in estimates
     ]
-
-
-def _span(counts: Iterable[int | None]) -> str:
-    known = sorted(count for count in counts if count is not None)
-    return " to ".join(dict.fromkeys(f"{count:,}" for count in known[:1] + known[-1:]))
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -82,6 +82,10 @@ class Trial(Settings):
     def title(self) -> str:
         return "/".join(filter(None, (self.experiment, self.run, self.name)))
 
+    @property
+    def game(self) -> Any:
+        return self.settings.get("env")
+
     def curve(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps at which `key` was reported, and its values there."""
         values = np.array(self.curves.get(key, [None] * len(self.curve_steps)), float)

@@ -9,8 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from rllib_models.report import comparison_tables as tables
-from rllib_models.report.comparison import compare
-from rllib_models.report.comparison_figures import learning_curves
+from rllib_models.report.comparison import compare, compare_trials
+from rllib_models.report.comparison_figures import channel_curves, channel_settings, learning_curves
+from rllib_models.report.runs import read_trial
+from rllib_models.report.runs_file import Score
 
 NAMES = ["=1+1", "<img src=x> &amp; **b**|`c`", "[a](b) ~~c~~", r"_$\bad{$_ 5% #^", "@x", "+y"]
 
@@ -61,6 +63,41 @@ def test_a_mean_curve_ends_with_its_shortest_seed(make_trial, results):
 def test_seeds_with_no_steps_in_common_are_drawn_without_a_mean(make_trial, results):
     make_trial(4, 0), make_trial(6, 1, steps=100)
     assert learning_curves(compare([results])).numbers["line_0"].shape == (4, 0)
+
+
+def panels(plate):
+    """For each game that names a panel, the highest point of each line in it."""
+    return {
+        axes.texts[0].get_text(): {max(line.get_ydata()) for line in axes.lines}
+        for axes in plate.figure.axes
+    }
+
+
+def test_each_game_has_its_own_learning_curves(make_trial, results):
+    make_trial(4, lr=1), make_trial(500, env="CartPole-v1"), make_trial(6, lr=2)
+    plate = learning_curves(compare([results]))
+    assert panels(plate) == {"collect_v0": {4, 6}, "CartPole-v1": {500}}
+    ends = [plate.numbers[f"line_{index}"][1, -1] for index in range(3)]
+    assert dict(zip(plate.numbers["labels"], ends, strict=True)) == {
+        "env=collect_v0 lr=1": 4,
+        "env=collect_v0 lr=2": 6,
+        "env=CartPole-v1 lr=default": 500,
+    }
+
+
+def test_a_channel_is_drawn_only_beside_teams_of_its_own_game(make_trial):
+    def scored(env, value, *noises):
+        terms = {"source": "evaluation", "figures": {"episode_return": value}}
+        channels = [{"channel.noise": noise} for noise in noises] or [{}]
+        trial = read_trial(make_trial(env=env, lr=value))
+        return trial.with_scores([Score(overrides=channel, **terms) for channel in channels])
+
+    trials = [scored("a", 1, 0, 1), scored("a", 2), scored("b", 30, 0, 2), scored("c", 400)]
+    assert panels(channel_curves(compare_trials(trials), "channel.noise")) == {
+        "a": {1, 2},
+        "b": {30},
+    }
+    assert channel_settings(compare_trials([scored("a", 1, 0), scored("b", 1, 1)])) == []
 
 
 def test_the_command_writes_every_file_and_one_json_object(make_trial, results, rllib, tmp_path):
