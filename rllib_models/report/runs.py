@@ -19,6 +19,7 @@ Result = dict[str, float]
 """The finite numbers that one iteration reported, by slash-joined key."""
 
 TEAM_FILE = "team.safetensors"
+"""As in `saved`, which brings torch: comparing scores files would take half as long again."""
 FIGURE = re.compile(r"env_runners/([^/]+)_mean")
 LEARNER_MEASURE = re.compile(r"learners/(?!__all_modules__/)[^/]+/([^/]+)")
 # A team file does not tell weights from the running statistics of a critic or of batch norm.
@@ -124,9 +125,10 @@ def _search(path: Path, seen: set[Path]) -> Iterator[Path]:
     if path in seen:
         return
     seen.add(path)
-    if path.is_file():
-        yield path.parent if path.name in ("params.json", "result.json") else path
-    elif _is_trial(path):
+    if path.name in ("params.json", "result.json"):
+        if _is_trial(path.parent):
+            yield path.parent
+    elif path.is_file() or _is_trial(path):
         yield path
     elif (path / TEAM_FILE).is_file():
         yield path / TEAM_FILE

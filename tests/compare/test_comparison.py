@@ -135,6 +135,9 @@ def test_mistakes_name_their_cause(make_trial, tmp_path):
     ((folder := make_trial()) / "params.json").write_text("[1")
     with pytest.raises(UsageError, match=r"params\.json cannot be read"):
         compare([folder])
+    (folder / "params.json").unlink()
+    with pytest.raises(UsageError, match="holds no trial"):
+        compare([folder / "result.json"])
 
 
 VALUES = st.sampled_from([1, 1.0, True, "1", 0.100001, 0.100002, None, "x" * 40, "x" * 41, [1]])
