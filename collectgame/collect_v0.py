@@ -3,11 +3,12 @@
 from typing import Any
 
 import pettingzoo
+from pettingzoo.utils.conversions import parallel_to_aec
 
 from collectgame.collect.game import CollectGame
 from collectgame.collect.scripted import scripted_actions
 from collectgame.collect.settings import CollectSettings
-from collectgame.to_pettingzoo import ParallelGame, aec
+from collectgame.to_pettingzoo import ParallelGame
 
 __all__ = ["CollectSettings", "batched_env", "env", "parallel_env", "scripted_actions"]
 
@@ -23,8 +24,8 @@ def parallel_env(*, render_mode: str | None = None, **settings: Any) -> Parallel
 
 
 def env(**settings: Any) -> pettingzoo.AECEnv:
-    """One game in PettingZoo's turn-by-turn form."""
-    return aec(parallel_env(**settings))
+    """One game in PettingZoo's turn-by-turn form. It moves once the last agent has chosen."""
+    return parallel_to_aec(parallel_env(**settings))
 
 
 pettingzoo.register("parallel", "collectgame/collect_v0", parallel_env)

@@ -12,7 +12,7 @@ from collectgame.batched import BatchedGame, Mask, Outcome
 from collectgame.layout import Layout
 from collectgame.padding import common_shape, own_part
 from collectgame.settings import UsageError
-from collectgame.to_pettingzoo import ParallelGame
+from collectgame.to_pettingzoo import ParallelGame, cast_box
 
 
 class AdaptedGame(BatchedGame):
@@ -38,13 +38,13 @@ class AdaptedGame(BatchedGame):
 
         dtype = np.result_type(*(space.dtype for space in seen.values()))
         dtype = dtype if dtype in (np.int8, np.uint8) else np.dtype(np.float32)
-        self.observation_spaces = {agent: _cast(space, dtype) for agent, space in seen.items()}
+        self.observation_spaces = {agent: cast_box(space, dtype) for agent, space in seen.items()}
         self.action_spaces = {
             agent: Discrete(int(space.n)) if isinstance(space, Discrete) else space
             for agent, space in self._given_actions.items()
         }
         if isinstance(state_space := getattr(env, "state_space", None), Box):
-            self.state_space = _cast(state_space, np.dtype(np.float32))
+            self.state_space = cast_box(state_space)
         self.render_fps = getattr(env, "metadata", {}).get("render_fps") or self.render_fps
         # A factory may only preset one of our games, which should then be scored as usual.
         self._own = env.game if isinstance(env, ParallelGame) else None
@@ -86,7 +86,7 @@ class AdaptedGame(BatchedGame):
 
     @property
     def teams(self) -> tuple[int, ...]:
-        return self._own.teams if self._own else (0,) * len(self.agents)
+        return self._own.teams if self._own else super().teams
 
     def positions(self) -> NDArray | None:
         if self._own is None or self._own.positions() is None:
@@ -180,8 +180,3 @@ def _check_spaces(name: str, observations: Mapping[str, Any], actions: Mapping[s
             f"In {name}, {kinds[False]} but {kinds[True]}. Make all the action spaces Discrete, "
             "or all Boxes."
         )
-
-
-def _cast(space: Box, dtype: np.dtype) -> Box:
-    with np.errstate(over="ignore"):  # Bounds beyond float32 become infinite, as they should.
-        return Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype.type)

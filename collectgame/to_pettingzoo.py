@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
-from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils.conversions import parallel_to_aec
+from pettingzoo import ParallelEnv
 
 from collectgame.batched import BatchedGame
 from collectgame.padding import own_part
@@ -45,11 +44,11 @@ class ParallelGame(ParallelEnv):
         self.possible_agents = list(game.agents)
         self.agents: list[str] = []
         self.observation_spaces = {
-            agent: _as_float32(space) for agent, space in game.observation_spaces.items()
+            agent: cast_box(space) for agent, space in game.observation_spaces.items()
         }
         self.action_spaces = dict(game.action_spaces)
         if game.state_space is not None:
-            self.state_space = _as_float32(game.state_space)
+            self.state_space = cast_box(game.state_space)
         self._slots = {agent: slot for slot, agent in enumerate(game.agents)}
         self._padded = len({space.shape for space in game.observation_spaces.values()}) > 1
         self._seeded = False
@@ -211,10 +210,7 @@ class ParallelGame(ParallelEnv):
         return [batch]
 
 
-def aec(parallel_env: ParallelEnv) -> AECEnv:
-    """The turn-by-turn form: agents choose in order, and the game moves after the last."""
-    return parallel_to_aec(parallel_env)
-
-
-def _as_float32(space: Box) -> Box:
-    return Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)
+def cast_box(space: Box, dtype: Any = np.float32) -> Box:
+    """The same bounds in another type."""
+    with np.errstate(over="ignore"):  # Bounds beyond float32 become infinite, as they should.
+        return Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype)

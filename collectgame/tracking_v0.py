@@ -3,8 +3,9 @@
 from typing import Any
 
 import pettingzoo
+from pettingzoo.utils.conversions import parallel_to_aec
 
-from collectgame.to_pettingzoo import ParallelGame, aec
+from collectgame.to_pettingzoo import ParallelGame
 from collectgame.tracking.game import TrackingGame
 from collectgame.tracking.presets import PRESETS
 from collectgame.tracking.settings import TrackingSettings
@@ -24,8 +25,8 @@ def parallel_env(*, render_mode: str | None = None, **settings: Any) -> Parallel
 
 
 def env(**settings: Any) -> pettingzoo.AECEnv:
-    """One game in PettingZoo's turn-by-turn form."""
-    return aec(parallel_env(**settings))
+    """One game in PettingZoo's turn-by-turn form. It moves once the last agent has chosen."""
+    return parallel_to_aec(parallel_env(**settings))
 
 
 pettingzoo.register("parallel", "collectgame/tracking_v0", parallel_env)

@@ -108,11 +108,10 @@ class Faithfulness:
     def _against_baselines(self, curves: Arrays, must_be: Literal["above", "below"]) -> Check:
         """Against the harder of the two. That is random order if removing things raises p(a*)."""
         gains = {name: self._area(curves[self.subject] - curves[name]) for name in BASELINES}
-        bounds = {
-            name: gain.low if must_be == "above" else -(gain.high or 0)
-            for name, gain in gains.items()
-        }
-        harder = min(gains, key=lambda name: bounds[name] or 0)
+        if must_be == "above":
+            harder = min(gains, key=lambda name: gains[name].low or 0)
+        else:
+            harder = max(gains, key=lambda name: gains[name].high or 0)
         return Check(f"area under p(a*), minus that of “{harder}”", gains[harder], 0, must_be)
 
     def _mean(self, values: NDArray) -> Interval:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from collectgame.collect.game import CollectGame
 from collectgame.layout import Layout
 from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.decisions import Arrays, Decisions, joined, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING
-from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.skipping import NotApplicable, collect_game
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.networks.team import Policy
 from rllib_models.team import Team, heatmaps
@@ -123,10 +122,7 @@ def mean_heatmaps(policy: Policy, observations: NDArray) -> NDArray:
 
 
 def _channel_kinds(team: Team, agent: str, layout: Layout) -> NDArray:
-    game = team.make_games(1)
-    game.close()
-    if not isinstance(game, CollectGame):
-        raise NotApplicable("The game does not say what kinds of thing its cells hold.")
+    game = collect_game(team, "The game does not say what kinds of thing its cells hold.")
     if layout.patch_size > 1:
         raise NotApplicable(
             f"A patch of {layout.patch_size} × {layout.patch_size} cells holds several kinds of "

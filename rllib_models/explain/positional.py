@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from collectgame.collect.game import CollectGame
 from rllib_models.evaluation import Episodes, batches
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.ranks import rank_correlation
-from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.skipping import NotApplicable, collect_game
 from rllib_models.team import Team, heatmaps
 
 
@@ -67,10 +66,7 @@ def territories(
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Territories:
     """Figures 5 and 6: where each collector walks and collects."""
-    game = team.make_games(1)
-    game.close()
-    if not isinstance(game, CollectGame):
-        raise NotApplicable("Only collect_v0 has a map to walk and collect on.")
+    game = collect_game(team, "Only collect_v0 has a map to walk and collect on.")
     visits, collected = np.zeros((2, len(team.agents), *game.board.walls.shape), np.int64)
 
     def count(batch: Episodes) -> None:

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from collectgame.collect.game import CollectGame
 from collectgame.settings import Settings, UsageError, suggest
 from collectgame.yaml_file import read_yaml
-from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.skipping import NotApplicable, collect_game
 from rllib_models.team import Heatmap, Team, heatmaps, split
 
 PAPER_CASES = tuple(sorted((Path(__file__).parent / "cases").glob("*.yaml")))
@@ -80,10 +80,8 @@ def read_situation(path: str | os.PathLike[str]) -> Situation:
 
 def stage(team: Team, situation: Situation) -> Staged:
     """Put a fresh team into `situation`. Whoever is not drawn is taken off the map."""
-    game, agent = team.make_games(1), situation.observer
-    if not isinstance(game, CollectGame):
-        raise NotApplicable("Situations are staged in collect_v0, and this is another game.")
-    if agent not in team.agents:
+    game = collect_game(team, "Situations are staged in collect_v0, and this is another game.")
+    if (agent := situation.observer) not in team.agents:
         raise UsageError(f"observer: there is no {agent!r}. {suggest(agent, team.agents)}")
     index, policy = team.agents.index(agent), team.policy(agent)
     game.reset(0)

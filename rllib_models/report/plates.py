@@ -18,6 +18,7 @@ INK, MUTED, RULE = "#1c2333", "#5d677c", "#d5dae4"
 BLUE, ORANGE, GREEN, PINK, GOLD = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#f0b400"
 SKY = "#56b4e9"
 ATTENTION, COUNTS = "viridis", "magma"
+ATTENTION_LABEL = "attention, mean over heads"
 STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,

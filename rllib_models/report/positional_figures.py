@@ -14,7 +14,6 @@ from rllib_models.report.plates import Plate, draw_heatmap, root_scale, styled, 
 
 MOST_AGENTS, MOST_CHANNELS = 8, 10
 """To be drawn. The numbers beside a figure hold them all."""
-ATTENTION_LABEL = "attention, mean over heads"
 
 
 @styled()
@@ -33,7 +32,7 @@ def territory_figure(found: Territories) -> Plate:
         for axes, grid in zip(panels[0], maps, strict=True):
             image = draw_heatmap(axes, grid, scale, font=0.9 * value_font(grid))
         panels[0, 0].set_ylabel("Positional attention", weight="bold")
-        figure.colorbar(image, ax=panels[0], label=ATTENTION_LABEL, pad=0.015, aspect=16)
+        figure.colorbar(image, ax=panels[0], label=plates.ATTENTION_LABEL, pad=0.015, aspect=16)
         numbers["positional"] = np.array(found.positional)
     colours = mpl.colormaps[plates.COUNTS].with_extremes(bad="#aab2c3")
     for row, (title, (counts, unit)) in zip(panels[-2:], per_episode.items(), strict=True):
@@ -75,7 +74,8 @@ def development_figure(found: Development) -> Plate:
     for row, own in zip(panels, found.positional, strict=False):
         for axes, heads in zip(row, own, strict=True):
             image = draw_heatmap(axes, heads.mean(0), scale)
-    figure.colorbar(image, ax=panels, label=ATTENTION_LABEL, pad=0.01, aspect=9 * len(panels))
+    label = plates.ATTENTION_LABEL
+    figure.colorbar(image, ax=panels, label=label, pad=0.01, aspect=9 * len(panels))
     numbers = _by_agent(found.agents, positional=found.positional)
     return Plate(figure, numbers | {"steps": found.steps})
 

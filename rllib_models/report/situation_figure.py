@@ -52,7 +52,7 @@ def situation_figure(cases: Sequence[Staged]) -> Plate:
     titles = ("Observation", *(f"{TITLES[kind]} attention" for kind in kinds))
     for axes, title in zip(panels[0], titles, strict=True):
         axes.set_title(title, weight="bold")
-    label = "attention, mean over heads"
+    label = plates.ATTENTION_LABEL
     figure.colorbar(image, ax=panels, label=label, shrink=0.7, aspect=14 * len(cases), pad=0.015)
     keys = [
         Line2D([], [], ls="", marker=marker, ms=7, mfc=colour, mec=plates.INK, mew=0.5, label=name)
