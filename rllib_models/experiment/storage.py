@@ -14,6 +14,7 @@ import pyarrow
 from pyarrow import fs
 
 from collectgame.settings import UsageError
+from rllib_models import saved
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Folder:
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file. A reader sees the old content or the new, never a part."""
+        if self.is_local:  # Arrow cannot wait for the disk, so a power cut could empty the file.
+            saved.write(Path(self.path, name), content)
+            return
         self.filesystem.create_dir(self.path)
         draft = f"{self.path}/.{uuid.uuid4().hex}.draft"
         with self.filesystem.open_output_stream(draft) as stream:
