@@ -93,6 +93,13 @@ class TrialRecord:
             if re.fullmatch(r"checkpoint_\d+", name) and name not in whole:
                 (self.folder / name).delete()
 
+    def finish_at_checkpoint(self) -> None:
+        """End the trial at its last checkpoint, from which a higher `stop` can take it further."""
+        self.rewind()
+        self.results[-1]["done"] = True
+        self.status, self.error = "finished", None
+        self.save()
+
     def save(self) -> None:
         """Write the trial's files. Its status goes last, so that it never runs ahead of them."""
         self.folder.write("params.json", _encode(self.params))

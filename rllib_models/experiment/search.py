@@ -129,11 +129,8 @@ class Search(SearchAlgorithm):
         record.status, record.error = "waiting", None
         record.rewind()
         noted = self.run.folder.read(START)
-        if (
-            start := Folder.at(noted.decode())
-            if noted
-            else plan.starting_checkpoint(self.experiment)
-        ):
+        start = Folder.at(noted.decode()) if noted else plan.starting_checkpoint(self.experiment)
+        if start:
             checkpoint = tune.Checkpoint(start.path, start.filesystem)
             trial._restore_checkpoint_result = _TrainingResult(checkpoint, {})
         for folder, result in record.checkpoints():
@@ -144,7 +141,10 @@ class Search(SearchAlgorithm):
 
 
 def unfinished(experiment: Experiment, run: RunRecord) -> list[int]:
-    """The numbers of the trials that still have training to do."""
+    """The numbers of the trials that still have training to do.
+
+    One that was cut short, but whose last checkpoint meets `stop`, is written down as finished.
+    """
 
     def has_work(trial: TrialRecord) -> bool:
         # A finished trial goes on if `stop` has been raised, provided that it can do so from its
@@ -155,7 +155,8 @@ def unfinished(experiment: Experiment, run: RunRecord) -> list[int]:
         if trial.status == "finished" and not (checkpoints and checkpoints[-1][1]["done"]):
             return False
         if checkpoints and experiment.reached_stop(checkpoints[-1][1]):
-            trial.status = "finished"
+            if trial.status != "finished":
+                trial.finish_at_checkpoint()
             return False
         return True
 

@@ -1,11 +1,13 @@
 """What a run's folder says after any kind of end."""
 
 import pytest
+from pyarrow import fs
 
 from collectgame.settings import UsageError
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.records import CHECKPOINT, RunRecord
 from rllib_models.experiment.search import unfinished
+from rllib_models.experiment.storage import Folder
 
 
 @pytest.fixture
@@ -67,6 +69,24 @@ def test_a_kill_just_after_the_last_checkpoint_trains_no_further(define):
     run = RunRecord.create(define())
     play(run, 0, 3, 3, "running")
     assert 0 not in unfinished(define(), RunRecord.read(run.folder))
+
+
+def test_a_trial_past_a_lowered_stop_is_finished_on_disk_and_can_still_go_on(define):
+    run = RunRecord.create(define(iterations=9))
+    play(run, 0, 5, 4, "waiting")
+    assert 0 not in unfinished(define(), RunRecord.read(run.folder))
+    trial = RunRecord.read(run.folder).trials[0]
+    assert (trial.status, trial.latest("training_iteration")) == ("finished", 4)
+    assert 0 in unfinished(define(iterations=9), RunRecord.read(run.folder))
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_a_file_is_replaced_and_no_draft_is_left(tmp_path, local):
+    other = Folder(fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()), "runs", "runs")
+    folder = (Folder.at(str(tmp_path)) if local else other) / "new"
+    for content in (b"first", b"2nd"):
+        folder.write("file", content)
+    assert (folder.is_local, folder.names(), folder.read("file")) == (local, ["file"], b"2nd")
 
 
 def test_two_processes_cannot_train_one_run(define):
