@@ -114,28 +114,36 @@ def find_team(where: str | os.PathLike[str]) -> Path:
     path = Path(where).expanduser()
     if path.is_file():
         return path
-    if not path.is_dir():
-        pretrained = {file.stem: file for file in sorted(PRETRAINED.glob("*.safetensors"))}
-        if file := pretrained.get(str(where).lower()):
-            return file
-        raise UsageError(
-            f"There is no team at {path}. Give a run, trial or checkpoint folder, or the name of "
-            f"a pretrained team: {', '.join(pretrained)}."
-        )
-    if (path / TEAM_FILE).is_file():
-        return path / TEAM_FILE
-    if own := sorted(path.glob(f"checkpoint_*/{TEAM_FILE}")):
-        return own[-1]
-    if (path / "latest").is_dir():
-        return find_team(path / "latest")
-    if (path / "best.json").is_file():
-        return find_team(path / json.loads((path / "best.json").read_bytes())["trial"])
-    trials = sorted({file.parents[1] for file in path.glob(f"*/checkpoint_*/{TEAM_FILE}")})
-    if len(trials) == 1:
-        return find_team(trials[0])
-    if not trials:
-        raise UsageError(f"{path} holds no saved team. Give a run, trial or checkpoint folder.")
-    raise UsageError("\n  ".join([f"{path} holds several trials. Name one:", *map(str, trials)]))
+    if path.is_dir():
+        return find_in(path, TEAM_FILE)
+    pretrained = {file.stem: file for file in sorted(PRETRAINED.glob("*.safetensors"))}
+    if file := pretrained.get(str(where).lower()):
+        return file
+    raise UsageError(
+        f"There is no team at {path}. Give a run, trial or checkpoint folder, or the name of "
+        f"a pretrained team: {', '.join(pretrained)}."
+    )
+
+
+def find_in(folder: Path, *names: str) -> Path:
+    """The newest checkpoint's file, in the trial for which `folder` stands.
+
+    Where that trial has files of several of the `names`, the earlier name wins.
+    """
+    if (folder / "latest").is_dir():
+        folder /= "latest"
+    if (best := folder / "best.json").is_file():
+        try:
+            folder /= json.loads(best.read_bytes())["trial"]
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(f"{best} is damaged. Give the folder of one trial.") from None
+    for depth in ("", "checkpoint_*/", "*/checkpoint_*/"):
+        files = [file for name in names for file in sorted(folder.glob(depth + name), reverse=True)]
+        if len(trials := sorted({str(file.parent.parent) for file in files})) > 1:
+            raise UsageError("\n  ".join([f"{folder} holds several trials. Name one:", *trials]))
+        if files:
+            return files[0]
+    raise UsageError(f"{folder} holds no saved team. Give a run, trial or checkpoint folder.")
 
 
 def _digest(description: str, tensors: Mapping[str, NDArray]) -> bytes:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from collectgame.from_pettingzoo import AdaptedGame
-from collectgame.settings import UsageError
 from collectgame.to_pettingzoo import ParallelGame
 from rllib_models.evaluation import Episodes, Evaluation, evaluate
-from rllib_models.saved import find_team, read
+from rllib_models.saved import TEAM_FILE, find_in, find_team, read
 from rllib_models.team import Team, load
 
 STOCK_MARK = "stock.json"
@@ -78,23 +77,9 @@ def play_live(team: Team, request: Request) -> None:
 
 def stock_checkpoint(path: Path) -> Path | None:
     """The newest stock checkpoint that `path` stands for. None, if a saved team is there."""
-    if path.is_file():
-        return None
-    if (path / "latest").is_dir():
-        path = path / "latest"
-    if (path / "best.json").is_file():
-        path = path / json.loads((path / "best.json").read_bytes())["trial"]
-    try:
-        find_team(path)
-    except UsageError:
-        marks = [mark for depth in ("", "*/", "*/*/") for mark in path.glob(depth + STOCK_MARK)]
-    else:
-        return None
-    if len(trials := sorted({mark.parents[1] for mark in marks})) > 1:
-        raise UsageError(
-            "\n  ".join([f"{path} holds several trials. Name one:", *map(str, trials)])
-        )
-    return max(marks).parent if marks else None
+    if path.is_dir() and (file := find_in(path, TEAM_FILE, STOCK_MARK)).name == STOCK_MARK:
+        return file.parent
+    return None
 
 
 def trained_with(path: Path) -> tuple[str, str]:
