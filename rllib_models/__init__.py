@@ -35,6 +35,10 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
+class VersionWarning(UserWarning):
+    """A team is playing another version of the game than it was trained on."""
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,7 @@ from collectgame import registry
 from collectgame.batched import BatchedGame
 from collectgame.padding import common_shape, own_part
 from collectgame.settings import Settings, UsageError, suggest
-from rllib_models import saved
+from rllib_models import VersionWarning, saved
 from rllib_models.actor import Actor
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.team import Policy, Steps
@@ -111,6 +111,7 @@ class Team:
             warnings.warn(
                 f"{self.path} was trained on version {recorded.version} of {game.name}, and now "
                 f"plays version {game.version}. Its scores may differ.",
+                VersionWarning,
                 stacklevel=2,
             )
         return game

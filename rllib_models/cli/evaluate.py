@@ -28,8 +28,8 @@ def evaluate(
         int | None, Option(min=1, metavar="N", help="How many to play [100].")
     ] = None,
     seed: options.Seed = 0,
-    epsilon: options.Epsilon = 0.0,
-    explore: Annotated[bool, Option("--explore", help="Sample a PPO team's actions.")] = False,
+    epsilon: Annotated[float, Option(metavar="E", help="The share of random actions.")] = 0.0,
+    explore: options.Explore = False,
     changes: options.Changes = None,
     grid: Annotated[
         list[str] | None,
@@ -68,7 +68,7 @@ def evaluate(
         from rllib_models.experiment.cluster import guard_environment
 
         guard_environment()
-        overrides = options.overrides([*_as_changes(config), *(changes or [])])
+        overrides = options.overrides(changes, config)
         request = scoring.Request(
             episodes=episodes or (min(steps, MAX_EPISODES) if steps else 100),
             seed=seed,
@@ -81,8 +81,9 @@ def evaluate(
         if every_trial:
             summary = _score_trials(teams, request, grid or [], out)
         else:
-            _check_names(teams[0].expanduser(), algo, env)
-            summary = _score_team(teams[0].expanduser(), request, video, render)
+            path = teams[0].expanduser()
+            _check_names(path, algo, env)
+            summary = _score_team(path, request, video, render)
     if as_json:
         show_json(summary)
     elif every_trial:
@@ -143,7 +144,7 @@ def _show_rows(summary: dict[str, Any]) -> None:
             r["trial"],
             describe(r["overrides"]),
             f"{r['epsilon']:g}",
-            figure(r["episode_return_mean"]),
+            figure(r.get("episode_return_mean")),
         ]
         for r in summary["rows"]
     ]
@@ -158,15 +159,6 @@ def _show_summary(summary: dict[str, Any]) -> None:
     ]
     show(f"{summary['episodes']} episodes, seed {summary['seed']}, epsilon {summary['epsilon']:g}")
     show_table(["", "mean", "std"], rows)
-
-
-def _as_changes(config: str | None) -> list[str]:
-    import json
-
-    from rllib_models.cli.train import json_object
-
-    values = {} if config is None else json_object("config", config)
-    return [f"{key}={json.dumps(value, default=str)}" for key, value in values.items()]
 
 
 def _check_names(path: Path, algo: str | None, env: str | None) -> None:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from collectgame.settings import UsageError
 from rllib_models.cli import options
@@ -14,7 +14,9 @@ PAGE = Path("report.html")
 
 
 def explain(
-    team: options.TeamPath,
+    team: Annotated[
+        Path, Argument(metavar="TEAM", help="A run, trial or checkpoint folder, or a team's file.")
+    ],
     out: Annotated[Path | None, Option(metavar="FILE", help=f"The page [{PAGE}].")] = None,
     folder: Annotated[
         Path | None,
@@ -36,7 +38,7 @@ def explain(
     epsilon: Annotated[
         float | None, Option(metavar="E", help="The share of random actions [0.05; 0 for PPO].")
     ] = None,
-    explore: Annotated[bool, Option("--explore", help="Sample a PPO team's actions.")] = False,
+    explore: options.Explore = False,
     temperature: Annotated[
         float | None, Option(metavar="T", help="Of softmax(Q / T) [the usual spread of Q].")
     ] = None,
@@ -76,9 +78,10 @@ def explain(
         plates = figures(found) if page or folder else {}
         if page:
             write_page(found, page, page_title(team), plates, on_progress)
-        for done, (name, plate) in enumerate(plates.items() if folder else ()):
-            on_progress("Saving the figures", done / len(plates))
-            plate.save(Path(folder or "") / name)
+        if folder:
+            for done, (name, plate) in enumerate(plates.items()):
+                on_progress("Saving the figures", done / len(plates))
+                plate.save(folder / name)
     tell = say if as_json else show
     if as_json:
         show_json(found.summary())

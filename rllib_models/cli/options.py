@@ -1,14 +1,14 @@
-"""What the subcommands that open a saved team have in common."""
+"""The flags that several subcommands take, and how they are read."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-TeamPath = Annotated[
-    Path, Argument(metavar="TEAM", help="A run, trial or checkpoint folder, or a team's file.")
-]
+from collectgame.settings import UsageError
+from collectgame.yaml_file import parse_yaml
+
 Imports = Annotated[
     list[str] | None,
     Option("--import", metavar="MODULE", help="Your module that the team needs. Repeatable."),
@@ -18,7 +18,7 @@ Changes = Annotated[
     Option("--set", metavar="KEY=VALUE", help="As env_config.num_objects=20 or channel.noise=1."),
 ]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Decides the episodes.")]
-Epsilon = Annotated[float, Option(metavar="E", help="The share of random actions.")]
+Explore = Annotated[bool, Option("--explore", help="Sample a PPO team's actions.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -31,12 +31,22 @@ def imported(modules: Iterable[str] | None) -> list[str]:
     return names
 
 
-def overrides(changes: Iterable[str] | None) -> dict[str, Any]:
-    """What `--set` asks for, as nested dicts. A leading "config." is allowed, as in training."""
+def overrides(changes: Iterable[str] | None, config: str | None = None) -> dict[str, Any]:
+    """What `--config` and then `--set` ask for, as nested dicts. A leading "config." is allowed."""
     from rllib_models.experiment.definition import parse_change
     from rllib_models.experiment.renames import put
 
     nested: dict[str, Any] = {}
-    for path, value in map(parse_change, changes or []):
+    for path, value in [
+        *json_object("--config", config).items(),
+        *map(parse_change, changes or []),
+    ]:
         put(nested, path.removeprefix("config."), value)
     return nested
+
+
+def json_object(flag: str, given: str | None) -> dict[str, Any]:
+    """What a flag such as `--config` holds. Nothing, if it is left out."""
+    if not isinstance(values := {} if given is None else parse_yaml(given, flag), dict):
+        raise UsageError(f"{flag} {given!r} is not allowed. Give JSON, as '{{\"name\": 1}}'.")
+    return {str(key): value for key, value in values.items()}

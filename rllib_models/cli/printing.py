@@ -8,12 +8,15 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
+
+from rllib_models import VersionWarning
 
 
 def plain(text: object) -> str:
@@ -70,6 +73,9 @@ def quiet(verbose: int = 0) -> Iterator[None]:
     with redirect_stdout(sys.stderr), warnings.catch_warnings():
         if not verbose:
             warnings.simplefilter("ignore")
+            warnings.simplefilter("always", VersionWarning)
+            say_once = cache(say)
+            warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
         logging.disable([logging.ERROR, logging.INFO, logging.NOTSET][min(verbose, 2)])
         try:
             yield

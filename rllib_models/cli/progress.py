@@ -56,7 +56,7 @@ class Report:
         rows = Table.grid(padding=(0, 2))
         single = self.experiment.num_trials == 1
         for trial in (list(run.trials.values()) if single else _running(run))[:MAX_ROWS]:
-            bar = ProgressBar(total=1, completed=self.share_done(trial) or 0, width=16)
+            bar = ProgressBar(total=1, completed=self.share_done(trial), width=16)
             label = Text(plain(self._label(trial)), no_wrap=True, overflow="ellipsis")
             label.truncate(40, overflow="ellipsis")
             rows.add_row(label, bar, Text(plain(self.line(trial))))
@@ -100,11 +100,11 @@ class Report:
             parts.append(f"{timedelta(seconds=round(left))} left")
         return ", ".join(parts)
 
-    def share_done(self, trial: TrialRecord) -> float | None:
+    def share_done(self, trial: TrialRecord) -> float:
         if trial.status == "finished":
             return 1.0
         shares = [(trial.latest(name) or 0) / limit for name, limit in self._counted().items()]
-        return min(1.0, max(shares)) if shares else None
+        return min(1.0, max(shares, default=0.0))
 
     def seconds_left(self, trial: TrialRecord) -> float | None:
         """Until the nearest limit that rises steadily. A reward to be reached is not one."""

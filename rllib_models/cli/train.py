@@ -6,36 +6,35 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from collectgame.settings import UsageError
+from rllib_models.cli.options import AsJson, json_object
 
-# The flags that stand for a key of the experiment, and overrule the file's.
+# The flags that overrule a key of the file. `renames` knows where the checkpoints' keys are today.
 KEYS = {
     "algo": "run",
     "env": "env",
     "num_samples": "num_samples",
     "storage_path": "storage_path",
     "restore": "restore",
-    "checkpoint_freq": "checkpoint_config.checkpoint_frequency",
-    "checkpoint_at_end": "checkpoint_config.checkpoint_at_end",
-    "keep_checkpoints_num": "checkpoint_config.num_to_keep",
-    "checkpoint_score_attr": "checkpoint_config.checkpoint_score_attribute",
+    "checkpoint_freq": "checkpoint_freq",
+    "checkpoint_at_end": "checkpoint_at_end",
+    "keep_checkpoints_num": "keep_checkpoints_num",
+    "checkpoint_score_attr": "checkpoint_score_attr",
     "scheduler": "scheduler",
     "framework": "config.framework",
 }
 
 
 def text(*names: str, metavar: str, help: str) -> Any:
-    return Option(*names, metavar=metavar, help=help, show_default=False)
+    return Option(*names, metavar=metavar, help=help)
 
 
 def count(help: str, least: int = 0) -> Any:
-    return Option(metavar="N", min=least, help=help, show_default=False)
+    return Option(metavar="N", min=least, help=help)
 
 
 def train(
     context: Context,
-    source: Annotated[
-        list[str] | None, Argument(metavar="[file FILE]", show_default=False, hidden=True)
-    ] = None,
+    source: Annotated[list[str] | None, Argument(metavar="[file FILE]", hidden=True)] = None,
     config_file: Annotated[str | None, Option("-f", "--config-file", hidden=True)] = None,
     changes: Annotated[
         list[str] | None,
@@ -47,7 +46,7 @@ def train(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check and print the trials, without starting Ray.")
     ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     storage_path: Annotated[
         str | None,
         text("--storage-path", "--local-dir", metavar="DIR", help="A folder or URI [results]."),
@@ -104,8 +103,10 @@ def train(
     edits = [
         (key, value) for name, key in KEYS.items() if (value := context.params[name]) is not None
     ]
-    edits += _merged("config", config) + _merged("scheduler_config", scheduler_config)
-    edits += [] if stop is None else [("stop", json_object("stop", stop))]
+    for key, given in (("config", config), ("scheduler_config", scheduler_config)):
+        values = json_object("--" + key.replace("_", "-"), given)
+        edits += [(f"{key}.{name}", value) for name, value in values.items()]
+    edits += [] if stop is None else [("stop", json_object("--stop", stop))]
     edits += map(parse_change, changes or [])
     if file := _file(context, source or [], config_file):
         experiments = read_experiments(file, edits, experiment_name)
@@ -132,18 +133,3 @@ def _file(context: Context, words: list[str], flag: str | None) -> str | Path | 
     if len(files) > 1:
         raise UsageError(f"Give one file, not {files}. Put quotes around a path with spaces.")
     return files[0] if files else None
-
-
-def json_object(key: str, given: str) -> dict[str, Any]:
-    from collectgame.yaml_file import parse_yaml
-
-    flag = "--" + key.replace("_", "-")
-    if not isinstance(values := parse_yaml(given, flag), dict):
-        raise UsageError(f"{flag} {given!r} is not allowed. Give JSON, as '{{\"name\": 1}}'.")
-    return values
-
-
-def _merged(key: str, given: str | None) -> list[tuple[str, Any]]:
-    """The changes that lay a JSON object over what the file has under `key`."""
-    values = {} if given is None else json_object(key, given)
-    return [(f"{key}.{name}", value) for name, value in values.items()]

@@ -248,9 +248,9 @@ def located(*places: object) -> Iterator[None]:
 def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]:
     # A key with nothing after it, such as `config:`, is as good as left out.
     values = {key: value for key, value in given.items() if value is not None}
-    names = dict(renames.EXPERIMENT_KEYS)
-    values = renames.moved(values, names)
-    names |= {f"config.{old}": f"config.{new}" for old, new in renames.CONFIG_KEYS.items()}
+    values = renames.moved(values, renames.EXPERIMENT_KEYS)
+    names = {f"config.{old}": f"config.{new}" for old, new in renames.CONFIG_KEYS.items()}
+    names |= renames.EXPERIMENT_KEYS
     for path, value in changes:
         if path not in names and path.partition(".")[0] not in ExperimentSettings.model_fields:
             raise UsageError(
@@ -278,6 +278,6 @@ def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]
     for key in values.keys() & {"env_config", "model", "seed"}:
         raise UsageError(f"`{key}` belongs inside `config`. Indent it under that key.")
     try:
-        return json.loads(json.dumps(values, allow_nan=True))
+        return json.loads(json.dumps(values))
     except TypeError as error:
         raise UsageError(f"{error}. Put quotes around dates, and use no YAML tags.") from None

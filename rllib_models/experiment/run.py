@@ -83,7 +83,8 @@ def _conclude(experiment: Experiment, run: RunRecord, on_notice: Callable[[str],
     sound = (trial for trial in ranked if trial not in outcome.failures and trial.checkpoints())
     outcome.best = next(sound, None)
     if experiment.num_trials > 1:
-        run.folder.write("ranking.csv", as_csv(_ranking_rows(outcome.standings)))
+        rows = [standing.summary() for standing in outcome.standings]
+        run.folder.write("ranking.csv", as_csv([row.pop("settings") | row for row in rows]))
     if outcome.best and experiment.num_trials > 1:
         run.name_best(outcome.best)
         on_notice(f"Scoring the best team on {FRESH_EPISODES} fresh episodes.")
@@ -92,11 +93,6 @@ def _conclude(experiment: Experiment, run: RunRecord, on_notice: Callable[[str],
             request = scoring.Request(episodes=FRESH_EPISODES, seed=FRESH_SEED, imports=imports)
             outcome.fresh_score = scoring.score(checkpoint, request).summary()
     return outcome
-
-
-def _ranking_rows(standings: list[Standing]) -> list[dict[str, Any]]:
-    summaries = [standing.summary() for standing in standings]
-    return [summary.pop("settings") | summary for summary in summaries]
 
 
 def modules_of(experiment: Experiment, trial: TrialRecord) -> list[str]:

@@ -42,7 +42,7 @@ class Axis:
             return [self.values[0], self.values[1] - 1]
         if self.kind in ("uniform", "loguniform"):
             return [float(bound) for bound in self.values]
-        if len(self.values) > 8 and len({type(value) for value in self.values} - {int}) == 0:
+        if len(self.values) > 8 and all(type(value) is int for value in self.values):
             return [min(self.values), max(self.values)]
         return self.values
 

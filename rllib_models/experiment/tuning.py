@@ -56,7 +56,7 @@ def run_trials(
         tune.run(
             AlgorithmTrial,
             name=run.folder.name,
-            storage_path=run.folder.path.rpartition("/")[0],
+            storage_path=run.folder.parent.path,
             storage_filesystem=run.folder.filesystem,
             search_alg=search,
             scheduler=_scheduler(experiment, run),

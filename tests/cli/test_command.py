@@ -10,6 +10,7 @@ import pytest
 from collectgame.yaml_file import parse_yaml
 from rllib_models.cli.example import examples
 from rllib_models.cli.printing import progress_bar
+from rllib_models.experiment.scoring import stock_checkpoint
 
 TWO = """\
 a: {run: TeamDQN, env: collect_v0, config: {seed: {grid_search: [0, 1]}, num_workers: 0}}
@@ -123,6 +124,42 @@ def test_a_damaged_team_is_refused_and_nothing_beside_it_is_unpickled(rllib, tmp
     status, _, err = rllib("evaluate", tmp_path)
     assert status == 2
     assert "team.safetensors is damaged" in err
+
+
+def test_a_run_of_teams_and_stock_models_stands_for_its_best_trial_or_for_none(rllib, tmp_path):
+    for file in (
+        "a/checkpoint_0/team.safetensors",
+        *(f"b/checkpoint_{n}/stock.json" for n in "01"),
+    ):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    assert "several trials" in rllib("evaluate", tmp_path)[2]
+    for best, checkpoint in (("a", None), ("b", tmp_path / "b/checkpoint_1")):
+        (tmp_path / "best.json").write_text(json.dumps({"trial": best}))
+        assert stock_checkpoint(tmp_path) == checkpoint
+    (tmp_path / "best.json").write_text("{")
+    assert "best.json is damaged" in rllib("evaluate", tmp_path)[2]
+
+
+def test_evaluate_lays_set_over_config(rllib, make_team):
+    config = '{"env_config": {"max_cycles": 3}}'
+    command = (
+        "evaluate",
+        make_team(model="mlp").path,
+        "--episodes=1",
+        "--json",
+        "--config",
+        config,
+    )
+    assert json.loads(rllib(*command)[1])["episode_len_mean"] == 3
+    assert json.loads(rllib(*command, "--set=env_config.max_cycles=2")[1])["episode_len_mean"] == 2
+
+
+def test_evaluate_says_once_that_the_game_has_changed(rllib, make_team, monkeypatch):
+    team = make_team(model="mlp", env_config={"max_cycles": 2})
+    monkeypatch.setattr(type(team.make_games(1)), "version", 1)
+    status, _, err = rllib("evaluate", team.path, "--episodes=1", "--grid=epsilon=0,1")
+    assert (status, err.count("trained on version 0 of collect_v0")) == (0, 1)
 
 
 @pytest.mark.parametrize("terminal", [True, False])
