@@ -164,7 +164,7 @@ def analyse(
 
 
 def _settings(game: Game, blueprint: Blueprint) -> dict[str, Any]:
-    channel = dict(blueprint.tarmac or blueprint.relay or {})
+    channel = dict(blueprint.core or {})
     parts = {"env_config": game.model_dump(mode="json")["settings"], "channel": channel}
     return {f"{part}.{name}": x for part, own in parts.items() for name, x in own.items()}
 

@@ -87,7 +87,7 @@ def usefulness(
 
     `cut` is a `max_cycles` for these episodes alone.
     """
-    core = team.blueprint.tarmac or team.blueprint.relay
+    core = team.blueprint.core
     if core is None or not _has_channel(team):
         raise NotApplicable("The team has no channel.")
     shorter = {"env_config": {"max_cycles": cut} if cut else {}}
@@ -131,5 +131,5 @@ def check_silent(team: Team, silent: Team) -> None:
 
 
 def _has_channel(team: Team) -> bool:
-    core = team.blueprint.tarmac or team.blueprint.relay
+    core = team.blueprint.core
     return core is not None and core.message != "none"

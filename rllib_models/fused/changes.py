@@ -69,13 +69,13 @@ class ChangeFinder:
         return self._group(samples, entries, values, len(flat))
 
     def from_bits(self, differing: NDArray, differences: NDArray) -> Changes:
-        """From the `differing_bits` of two-valued grids, and `[entry]`, by how much each differs."""
+        """From two-valued grids' `differing_bits`, and by how much each `[entry]` would differ."""
         samples, entries = _set_bits(differing)
         return self._group(samples, entries, differences.take(entries), len(differing))
 
     def _group(self, samples: NDArray, entries: NDArray, values: NDArray, batch: int) -> Changes:
         patches = self.grid[0] * self.grid[1]
-        return Changes(*_group(samples, entries, values, self._holders, patches), batch)
+        return Changes._make((*_group(samples, entries, values, self._holders, patches), batch))
 
 
 @compiled
@@ -105,7 +105,8 @@ def _set_bits(words: NDArray) -> tuple[NDArray, NDArray]:
     for i in busy[:count]:
         word, sample, first = flat[i], np.uint32(i // length), np.uint32(i % length * 64)
         while word:
-            samples[found], entries[found] = sample, first + trailing_zeros(word)
+            samples[found] = sample
+            entries[found] = first + trailing_zeros(word)  # type: ignore[call-arg]
             word &= word - np.uint64(1)
             found += np.uint64(1)
     return samples[:found], entries[:found]

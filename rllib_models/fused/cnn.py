@@ -25,10 +25,10 @@ def cnn(w: Weights, changes: Changes, empty_patch: NDArray, grid: tuple[int, ...
     (first, second), (dense,) = w.convolutions, w.dense
     to_maps, to_features, cells = _links(changes, grid)
     pooled, pull_pooled = _convolve_and_pool(first, changes, empty_patch)
-    taps = [Weight(*(a if a is None else a[..., i, j] for a in second.weight)) for i, j in CORNERS]
+    taps = [second.weight.part(np.s_[..., i, j]) for i, j in CORNERS]
     maps, pull_maps = _linked_layer(taps, second.bias, pooled, to_maps, cells)
     starts = range(0, dense.weight.value.shape[1], step := maps.shape[1])
-    taps = [Weight(*(a if a is None else a[:, s : s + step] for a in dense.weight)) for s in starts]
+    taps = [dense.weight.part(np.s_[:, start : start + step]) for start in starts]
     features, pull = _linked_layer(taps, dense.bias, maps, to_features, 1 + changes.batch)
     return features[1:], lambda d: pull_pooled(pull_maps(pull(np.pad(d, ((1, 0), (0, 0))))))
 

@@ -27,7 +27,7 @@ def dqn_head(w: Weights, features: NDArray) -> Pass:
 
 
 def iqn_head(w: Weights, features: NDArray, cosines: NDArray) -> Pass:
-    """Quantiles `[batch, n, action]`, at the fractions that gave `cosines`, `[batch, n, cosine]`."""
+    """Quantiles `[batch, n, action]`, from the fractions' `cosines`, `[batch, n, cosine]`."""
     batch, n, count = cosines.shape
     phi, pull_phi = linear_relu(w.embedding[0], cosines.reshape(-1, count))
     mixed = np.empty_like(phi)

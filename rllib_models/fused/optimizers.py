@@ -41,13 +41,13 @@ def step(optimizer: torch.optim.Optimizer, scale: float) -> None:
     count += 1
     lr, eps = group["lr"], group["eps"]
     if isinstance(optimizer, torch.optim.RMSprop):
-        _rmsprop(
-            weights, gradient, state["square_avg"].numpy(), *f32([scale, lr, eps, group["alpha"]])
-        )
+        rates = [scale, lr, eps, group["alpha"]]
+        _rmsprop(weights, gradient, state["square_avg"].numpy(), *map(f32, rates))
     else:
         first, second = (1 - beta ** float(count) for beta in group["betas"])
-        rates = scale, lr * math.sqrt(second) / first, eps * math.sqrt(second), *group["betas"]
-        _adam(weights, gradient, state["exp_avg"].numpy(), state["exp_avg_sq"].numpy(), *f32(rates))
+        rates = [scale, lr * math.sqrt(second) / first, eps * math.sqrt(second), *group["betas"]]
+        moments = state["exp_avg"].numpy(), state["exp_avg_sq"].numpy()
+        _adam(weights, gradient, *moments, *map(f32, rates))
 
 
 @compiled

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from numpy.typing import NDArray
 
 Rows = Annotated[NDArray, "rows"]
@@ -23,6 +23,7 @@ Rows = Annotated[NDArray, "rows"]
 # network still shows its NaNs.
 FAST_MATH = ("reassoc", "contract", "arcp")
 FLOAT = ir.FloatType()
+intrinsic: Any = extending.intrinsic  # its callers leave out the first parameter
 compiled: Any = njit(cache=True, nogil=True, fastmath=set(FAST_MATH), error_model="numpy")
 
 
@@ -111,7 +112,7 @@ def _define(instruction: str, *operators: Callable) -> None:
 
         return left(left, left if isinstance(right, Row) else types.float32), emit
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba matches it to the lambda
         return (lambda left, right: apply(left, right)) if isinstance(left, Row) else None
 
     for each in operators:

@@ -19,6 +19,10 @@ Pass = tuple[NDArray, Callable[..., Any]]
 class Weight(NamedTuple):
     value: NDArray
     grad: Any
+    """None in a pass that will not be pulled back."""
+
+    def part(self, index: Any) -> "Weight":
+        return Weight(self.value[index], None if self.grad is None else self.grad[index])
 
 
 def weights_of(module: Any, grad: Callable[[Any], NDArray | None] = lambda _: None) -> Weights:

@@ -89,13 +89,17 @@ class Blueprint(Settings):
         """The agents that have weights of their own."""
         return [agent for agent in self.agents if agent.policy == agent.name]
 
+    @property
+    def core(self) -> TarMACSettings | RelaySettings | None:
+        return self.tarmac or self.relay
+
     def with_channel(self, changes: Mapping[str, Any]) -> "Blueprint":
         """The same weights under other noise, dropout, range or delay."""
         if not changes:
             return self
         ChannelSettings.parse(changes, "channel")
-        name, core = ("relay", self.relay) if self.relay else ("tarmac", self.tarmac)
-        if core is None:
+        name = "relay" if self.relay else "tarmac"
+        if (core := self.core) is None:
             raise UsageError(f"This team has no channel, so it takes no {', '.join(changes)}.")
         return self.model_copy(update={name: core.parse({**dict(core), **changes}, "channel")})
 

@@ -62,7 +62,7 @@ def _model(team: Team) -> str:
     blueprint = team.blueprint
     encoder = blueprint.encoder or "relay"
     parts = [{"eda3": "eDA3", "cnn": "CNN", "mlp": "MLP"}.get(encoder, encoder)]
-    if core := blueprint.tarmac or blueprint.relay:
+    if core := blueprint.core:
         parts.append(f"{'TarMAC, ' if blueprint.tarmac else ''}message: {core.message}")
     return " · ".join([*parts, blueprint.head.kind.upper()])
 

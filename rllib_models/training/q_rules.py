@@ -5,7 +5,7 @@ r + discount · Q_target(o′, a′). They return that loss, and the mean value 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -67,7 +67,7 @@ class FusedRule:
 
     def __init__(self, online: Policy, target: Policy, packer: Packer, settings: Any) -> None:
         self.settings = settings
-        self.encoder: Any = online.encoder
+        self.encoder = cast(Any, online.encoder)
         self.online = weights_of(online, lambda p: p.grad.numpy())
         self.target = weights_of(target)
         background = self.encoder.find_changes.background

@@ -1,0 +1,55 @@
+"""Score and explain the finished trials of some runs: `python -m evidence.record RUN...`
+
+It does for each trial what `rllib evaluate --out` and `rllib explain --json` do, on the terms that
+docs/results.md states. Trials that are already recorded are passed over.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from rllib_models.experiment.scoring import Request
+from rllib_models.experiment.scoring_grid import plan
+from rllib_models.explain.analysis import analyse
+from rllib_models.report.runs import find, read_trial
+from rllib_models.report.runs_file import SUFFIX, prepare_folder, write_file
+from rllib_models.team import load
+
+HERE = Path(__file__).parent
+EXPLAINED = ".explained.json"
+SEED = 2027
+"""No tuning has used it."""
+EPISODES = 200
+EXPLAINED_EPISODES = 20
+
+
+def record(folder: Path) -> None:
+    trial = read_trial(folder)
+    kept = HERE / trial.experiment
+    if trial.status != "finished" or any(kept.glob(f"*_{trial.id}{SUFFIX}")):
+        return
+    team, grid = load(folder), {}
+    if team.description.game.name == "collect_v0":
+        grid = {"epsilon": [0.05, 0]}
+    elif team.blueprint.tarmac and team.blueprint.tarmac.message != "none":
+        grid = {"channel.noise": [0, 0.1, 0.5, 1]}
+    explained = None
+    if team.blueprint.encoder == "eda3" or "channel.noise" in grid:
+        explained = analyse(team, episodes=EXPLAINED_EPISODES, seed=SEED).summary()
+
+    (job,), _ = plan([folder], Request(episodes=EPISODES, seed=SEED), grid)
+    file = write_file(job.play(), prepare_folder(kept))
+    if explained:
+        explanation_of(file).write_text(json.dumps(explained) + "\n", "utf-8")
+    print(file.relative_to(HERE))
+
+
+def explanation_of(scores: Path) -> Path:
+    return scores.with_name(scores.name.replace(SUFFIX, EXPLAINED))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", help="folders that `rllib train` made")
+    for found in find(parser.parse_args().runs):
+        record(found)
