@@ -1,30 +1,55 @@
-"""Training speed beside stock RLlib, and memory: `python -m benchmarks.training`.
+"""Training speed beside stock RLlib, and how it scales: `python -m benchmarks.training`.
 
 Every case runs in a process of its own, on one thread, under a real Ray. Time is that process's
-CPU time over whole iterations, after a first iteration that compiles kernels and starts the replay.
+CPU time in the median of three iterations, after a first that compiles kernels and starts replay.
 """
 
 import argparse
 import json
 import resource
+import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from typing import Any
 
-import rllib_models
+import numpy as np
 
+import rllib_models
+from benchmarks.collect_game import per_cpu_second
+
+STEPS = "min_sample_timesteps_per_iteration"
+STARTS = "num_steps_sampled_before_learning_starts"
 TEXTBOOK = {
     "custom_model": "tests.networks.textbook:Textbook",
     "custom_model_config": {"patch_size": 5},
 }
 COLLECT = {"env": "collect_v0", "env_config": {"view": "relative"}, "seed": 0}
-DQN = COLLECT | {"hiddens": [128], "n_step": 3, "num_steps_sampled_before_learning_starts": 256}
+DQN = COLLECT | {"hiddens": [128], "n_step": 3, "double_q": True, STARTS: 256}
+TEAM_DQN = DQN | {"run": "TeamDQN", "train_batch_size": 256, STEPS: 6000}
 PPO = COLLECT | {"hiddens": [64], "minibatch_size": 1000, "num_epochs": 3}
-STEPS = "min_sample_timesteps_per_iteration"
+PAPER = COLLECT | {"run": "TeamIQN", "train_batch_size": 32, "training_intensity": 32}
+PAPER |= {"optimizer": "rmsprop", "grad_clip": 0.1, "n_step": 1, "double_q": True}
+PAPER |= {"target_network_update_freq": 200, "rollout_fragment_length": 1, STARTS: 0, STEPS: 200}
+LARGE_BATCHES = {"train_batch_size": 800, "num_envs_per_env_runner": 200}
+LARGE_BATCHES |= {"rollout_fragment_length": 1, "double_q": False, STEPS: 10_000}
+
+
+def filled(capacity: int) -> dict[str, Any]:
+    """Learning starts once the replay is full."""
+    return TEAM_DQN | {"replay_buffer_config": {"capacity": capacity}, STARTS: capacity}
+
+
+def crowd(collectors: int) -> dict[str, Any]:
+    """An open field. The observations gain a channel for each agent."""
+    cells = ("G.." * collectors).ljust(23 * 23, "g")
+    rows = [f"#{cells[start : start + 23]}#" for start in range(0, len(cells), 23)]
+    field = {"view": "local", "map": "\n".join(["#" * 25, *rows, "#" * 25])}
+    return TEAM_DQN | {"env_config": field, STEPS: 1600}
+
+
 CASES: dict[str, dict[str, Any]] = {
-    "TeamDQN": DQN | {"run": "TeamDQN", STEPS: 5000},
+    "TeamDQN": TEAM_DQN,
     "stock DQN": DQN
     | {
         "run": "DQN",
@@ -33,13 +58,17 @@ CASES: dict[str, dict[str, Any]] = {
         "rollout_fragment_length": 64,  # one batch of 256 for every 64 steps, as ours
         "replay_buffer_config": {"type": "EpisodeReplayBuffer"},
         "min_time_s_per_iteration": 0,
-        STEPS: 384,
+        STEPS: 256,
     },
     "TeamPPO": PPO | {"run": "TeamPPO", STEPS: 4000},
     "stock PPO": PPO | {"run": "PPO", "model": TEXTBOOK, "train_batch_size_per_learner": 2000},
-    "TeamIQN, batch of 32 every step": COLLECT
-    | {"run": "TeamIQN", "hiddens": [128], "train_batch_size": 32, "training_intensity": 32}
-    | {"num_envs_per_env_runner": 1, "num_steps_sampled_before_learning_starts": 0, STEPS: 200},
+    "TeamDQN, batches of 800, no double Q": TEAM_DQN | LARGE_BATCHES,
+    "the same with the authors' linear head": TEAM_DQN
+    | LARGE_BATCHES
+    | {"hiddens": [], "dueling": False},
+    "TeamDQN, CNN": TEAM_DQN | {"model": {"custom_model": "cnn"}, STEPS: 1000},
+    "TeamIQN, the paper's schedule": PAPER,
+    "the same in one game": PAPER | {"num_envs_per_env_runner": 1},
     "TeamPPO, gated TarMAC on 4v2-0": {
         "run": "TeamPPO",
         "env": "tracking_v0",
@@ -49,30 +78,57 @@ CASES: dict[str, dict[str, Any]] = {
             "custom_model_config": {"encoder_config": {"hiddens": [64]}},
         },
     },
-    # Learning starts only at the end, so that the replay fills quickly.
-    "TeamDQN, 100,000 steps in replay": COLLECT
-    | {"run": "TeamDQN", "num_steps_sampled_before_learning_starts": 104_000, STEPS: 35_000},
+    "500 games": TEAM_DQN | {"num_envs_per_env_runner": 500},
+    "100,000 steps in replay": filled(100_000),
+    "1,000,000 steps in replay": filled(1_000_000),
+    "4 collectors": crowd(4),
+    "40 collectors": crowd(40),
+}
+SCALING = {
+    "games": ("TeamDQN", "500 games"),
+    "replay": ("100,000 steps in replay", "1,000,000 steps in replay"),
+    "agents": ("4 collectors", "40 collectors"),
 }
 
 
 def measure(params: dict[str, Any]) -> dict[str, float]:
-    with rllib_models.local_ray(log_to_driver=False), tempfile.TemporaryDirectory() as folder:
-        import torch
-
+    with rllib_models.local_ray(log_to_driver=False):
         from rllib_models.experiment.trial_config import algorithm_config
+        from rllib_models.training.threads import configure_torch
 
-        torch.set_num_threads(1)
+        configure_torch(1)
         algorithm = algorithm_config(params).build_algo()
-        first = algorithm.train()["num_env_steps_sampled_lifetime"]
-        start = time.process_time()
-        for _ in range(2):
-            steps = algorithm.train()["num_env_steps_sampled_lifetime"] - first
-        seconds = time.process_time() - start
-        algorithm.save_to_path(folder)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
+
+        def train() -> int:
+            return algorithm.train()["num_env_steps_sampled_lifetime"]
+
+        while (steps := train()) <= params.get(STARTS, 0):
+            pass
+        speeds = []
+        for _ in range(3):
+            before, start, steps = steps, time.process_time(), train()
+            speeds.append((steps - before) / (time.process_time() - start))
+        figures = {"speed": statistics.median(speeds)}
+        if params is TEAM_DQN:
+            figures |= matrix_rates(algorithm.learner)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return figures | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9}
+
+
+def matrix_rates(learner: Any) -> dict[str, float]:
+    """GFLOP/s of a large product, and of whole updates, counting only their dense layers."""
+    square = np.ones((1024, 1024), np.float32)
+    peak = per_cpu_second(lambda: square @ square, 2 * len(square) ** 3)
+    # Queries and keys cost nothing for each sample.
+    weights = sum(
+        parameter.numel()
+        for name, parameter in learner.network.named_parameters()
+        if parameter.ndim == 2 and any(part in name for part in ("value", "out", "mlp", "head"))
     )
-    return {"speed": steps / seconds, "memory": peak / 1e9}
+    passes = 3 + 2  # three forward, and a backward of twice their size
+    batches = [learner.replay.sample(256, 3, 0.9, learner.rng) for _ in range(10)]
+    ours = per_cpu_second(lambda: learner.update_team(batches, 0), 2 * weights * passes * 2560)
+    return {"peak": peak / 1e9, "update": ours / 1e9}
 
 
 def main() -> None:
@@ -82,16 +138,23 @@ def main() -> None:
         print(json.dumps(measure(CASES[case])))
         return
     found = {}
-    print(f"{'':36}{'steps per CPU-second':>22}{'peak memory':>14}")
+    print(f"{'':40}{'steps per CPU-second':>22}{'peak memory':>14}")
     for case in CASES:
         command = [sys.executable, "-m", "benchmarks.training", "--case", case]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         found[case] = figures = json.loads(output.splitlines()[-1])
-        speed = "" if "replay" in case else f"{figures['speed']:,.0f}"
-        print(f"{case:36}{speed:>22}{figures['memory']:>11.2f} GB", flush=True)
+        print(f"{case:40}{figures['speed']:>22,.0f}{figures['memory']:>11.2f} GB", flush=True)
     for kind in ("DQN", "PPO"):
         ratio = found[f"Team{kind}"]["speed"] / found[f"stock {kind}"]["speed"]
         print(f"Team{kind} is {ratio:.1f} times as fast as stock {kind} with a textbook encoder.")
+    update, peak = (found["TeamDQN"][name] for name in ("update", "peak"))
+    print(f"An update reaches {update:.0f} of the core's {peak:.0f} GFLOP/s: {update / peak:.0%}.")
+    for what, cases in SCALING.items():
+        small, large = (found[case] for case in cases)
+        time_taken, memory = small["speed"] / large["speed"], large["memory"] / small["memory"]
+        print(
+            f"Ten times the {what}: {time_taken:.2f} × the time a step, {memory:.2f} × the memory."
+        )
 
 
 if __name__ == "__main__":

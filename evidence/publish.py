@@ -1,0 +1,194 @@
+"""Fill in the tables and figures of docs/results.md: `python -m evidence.publish`.
+
+Each function of `BLOCKS` writes what stands between the two comments of its name on that page.
+"""
+
+import re
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+
+from evidence.claims import claims
+from evidence.record import HERE
+from evidence.tables import (
+    COLLECT,
+    MODES,
+    TRACKING,
+    cells,
+    each_seed,
+    explained,
+    final,
+    label,
+    over_seeds,
+    rows,
+    settings,
+    table,
+    tally,
+)
+from rllib_models.explain.intervals import interval
+from rllib_models.report.comparison import Comparison, Row
+from rllib_models.report.comparison_figures import channel_curves, learning_curves
+from rllib_models.report.plates import styled
+
+PAGE = HERE.parent / "docs" / "results.md"
+PAPER = {
+    "local": {"CNN-DQN": 62.95, "CNN-IQN": 64.95, "eDA3-DQN": 82.36, "eDA3-IQN": 93.17},
+    "relative": {"CNN-DQN": 200.49, "CNN-IQN": 234.19, "eDA3-DQN": 243.73, "eDA3-IQN": 250.26},
+}
+POST_RELAY = {
+    0: {"obs": 190, "hidden": 120, "gated": 195},
+    0.1: {"obs": 188, "hidden": 75, "gated": 197},
+    0.5: {"obs": 88, "hidden": 27, "gated": 80},
+}
+POST_TRACKING = {
+    "2v2-0": {"obs": -1600, "hidden": -2000, "gated": -2000},
+    "4v2-0": {"obs": -1550, "hidden": -1600, "gated": -1500},
+}
+Records = Iterator[dict[str, str]]
+
+
+def returns(row: Row) -> dict[str, str]:
+    return cells(row, "Return") | {"Each seed": each_seed(row)}
+
+
+def coffee_break() -> Records:
+    for row in rows("quickstart", epsilon=0.05):
+        seconds = [trial.seconds or 0 for trial in row.trials]
+        yield (
+            cells(row, "Steps")
+            | returns(row)
+            | {
+                "Median": f"{statistics.median(row.values()):.1f}",
+                "Seconds of training": ", ".join(f"{each:.0f}" for each in seconds),
+            }
+        )
+
+
+def table_1(epsilon: float) -> Records:
+    for name, experiment in COLLECT.items():
+        for row in sorted(rows(experiment, epsilon=epsilon), key=label):
+            record = {"View, steps": name, "Model": label(row)} | returns(row)
+            if epsilon:
+                record["Paper, 1M"] = str(PAPER[settings(row)["view"]][label(row)])
+            yield record | cells(row, "Objects collected", "Agent collisions", "Wall collisions")
+
+
+def relay() -> Records:
+    for noise, post in POST_RELAY.items():
+        for mode in post:
+            for row in rows("relay", message=mode, noise=noise):
+                yield (
+                    {"Noise": str(noise), "Message": label(row)}
+                    | returns(row)
+                    | {
+                        "Post": str(post[mode]),
+                        "Value error": f"{interval(final(row, 'learners/value_error')):.2f}",
+                        "Final σ": f"{interval(final(row, 'learners/gate')):.2f}"
+                        * (mode == "gated"),
+                    }
+                )
+
+
+def cameras(modes: Iterable[str] = MODES) -> Iterator[tuple[str, str, Row]]:
+    for scenario, experiment in TRACKING.items():
+        for mode in modes:
+            for row in rows(experiment, message=mode, noise=0):
+                yield scenario, mode, row
+
+
+def tracking() -> Records:
+    for scenario, mode, row in cameras():
+        yield (
+            {"Scenario": scenario, "Message": label(row)}
+            | returns(row)
+            | {
+                "Post": str(POST_TRACKING[scenario].get(mode, "")),
+                **cells(row, "Coverage rate"),
+            }
+        )
+
+
+def tracking_under_noise() -> Records:
+    for scenario, mode, row in cameras(MODES[1:]):
+        noisy = (r for r in rows(TRACKING[scenario], message=mode) if r is not row)
+        yield {"Scenario": scenario, "Message": label(row)} | {
+            f"Noise {settings(r)['noise']:g}": f"{r.means['episode_return']:.0f}" for r in noisy
+        }
+
+
+def channels() -> Records:
+    for scenario, mode, row in cameras(MODES[1:]):
+        gates = [
+            statistics.mean(g["estimate"] for g in own.values()) for own in explained(row, "gates")
+        ]
+        yield {
+            "Scenario": scenario,
+            "Message": label(row),
+            "σ": f"{interval(gates):.2f}" * (mode == "gated"),
+            "Change in p": over_seeds(row, "listening/change", ".2f"),
+            "Influence": over_seeds(row, "listening/influence", ".2f"),
+            "Muted": over_seeds(row, "usefulness/conditions/muted/difference", "+.0f"),
+            "Shuffled": over_seeds(row, "usefulness/conditions/shuffled/difference", "+.0f"),
+            "Verdicts": tally(explained(row, "usefulness/verdict/headline")),
+        }
+
+
+def faithfulness() -> Records:
+    teams = [
+        (f"{name}: {label(row)}", row)
+        for name, experiment in COLLECT.items()
+        for row in rows(experiment, custom_model="eda3", epsilon=0.05)
+    ]
+    teams += [("`tracking-4v2`", row) for row in rows("tracking-4v2", noise=0)]
+    for name, row in teams:
+        checks = explained(row, "faithfulness/checks")[0]
+        yield {
+            "Teams": name,
+            **{
+                c.capitalize(): over_seeds(row, f"faithfulness/checks/{c}/value", "+.2f")
+                for c in checks
+            },
+            "Verdicts": tally(explained(row, "faithfulness/verdict/headline")),
+        }
+
+
+BLOCKS: dict[str, Callable[[], Records]] = {
+    "claims": claims,
+    "coffee break": coffee_break,
+    "table 1": lambda: table_1(0.05),
+    "table 1, greedy": lambda: table_1(0),
+    "relay": relay,
+    "tracking": tracking,
+    "tracking under noise": tracking_under_noise,
+    "channels": channels,
+    "faithfulness": faithfulness,
+}
+
+
+def filled_in(page: str) -> str:
+    def block(found: re.Match) -> str:
+        return f"<!-- {found[1]} -->\n{table(BLOCKS[found[1]]())}\n<!-- end -->"
+
+    return re.sub(r"<!-- (.+?) -->\n(?s:.*?)<!-- end -->", block, page)
+
+
+def draw(name: str, chosen: list[Row], curve: str) -> None:
+    comparison = Comparison(list(dict.fromkeys(row.group for row in chosen)), chosen, [])
+    plot = channel_curves if curve.startswith("channel.") else learning_curves
+    with styled():
+        plot(comparison, curve).figure.savefig(PAGE.parent / "images" / f"{name}.png", dpi=130)
+
+
+def main() -> None:
+    PAGE.write_text(filled_in(PAGE.read_text("utf-8")), "utf-8")
+    for experiment in (*COLLECT.values(), *TRACKING.values()):
+        if chosen := rows(experiment):
+            draw(experiment, chosen, "episode_return")
+            if experiment in TRACKING.values():
+                draw(f"{experiment}-noise", chosen, "channel.noise")
+    draw("relay", rows("relay", noise=0.1), "episode_return")
+    draw("relay-value-error", rows("relay", noise=0.1), "value_error")
+    draw("relay-gate", rows("relay", message="gated"), "gate")
+
+
+if __name__ == "__main__":
+    main()
