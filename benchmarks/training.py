@@ -27,7 +27,7 @@ TEXTBOOK = {
 COLLECT = {"env": "collect_v0", "env_config": {"view": "relative"}, "seed": 0}
 DQN = COLLECT | {"hiddens": [128], "n_step": 3, "double_q": True, STARTS: 256}
 TEAM_DQN = DQN | {"run": "TeamDQN", "train_batch_size": 256, STEPS: 6000}
-PPO = COLLECT | {"hiddens": [64], "minibatch_size": 1000, "num_epochs": 3}
+PPO = COLLECT | {"minibatch_size": 1000, "num_epochs": 3}
 PAPER = COLLECT | {"run": "TeamIQN", "train_batch_size": 32, "training_intensity": 32}
 PAPER |= {"optimizer": "rmsprop", "grad_clip": 0.1, "n_step": 1, "double_q": True}
 PAPER |= {"target_network_update_freq": 200, "rollout_fragment_length": 1, STARTS: 0, STEPS: 200}
@@ -60,7 +60,7 @@ CASES: dict[str, dict[str, Any]] = {
         "min_time_s_per_iteration": 0,
         STEPS: 256,
     },
-    "TeamPPO": PPO | {"run": "TeamPPO", STEPS: 4000},
+    "TeamPPO": PPO | {"run": "TeamPPO", "hiddens": [128], STEPS: 4000},
     "stock PPO": PPO | {"run": "PPO", "model": TEXTBOOK, "train_batch_size_per_learner": 2000},
     "TeamDQN, batches of 800, no double Q": TEAM_DQN | LARGE_BATCHES,
     "the same with the authors' linear head": TEAM_DQN

@@ -52,7 +52,7 @@ def returns(row: Row) -> dict[str, str]:
 
 def coffee_break() -> Records:
     for row in rows("quickstart", epsilon=0.05):
-        seconds = [trial.seconds or 0 for trial in row.trials]
+        seconds = [t.seconds or 0 for t in sorted(row.trials, key=lambda t: t.seed or 0)]
         yield (
             cells(row, "Steps")
             | returns(row)
@@ -138,7 +138,6 @@ def faithfulness() -> Records:
         for name, experiment in COLLECT.items()
         for row in rows(experiment, custom_model="eda3", epsilon=0.05)
     ]
-    teams += [("`tracking-4v2`", row) for row in rows("tracking-4v2", noise=0)]
     for name, row in teams:
         checks = explained(row, "faithfulness/checks")[0]
         yield {
@@ -151,6 +150,11 @@ def faithfulness() -> Records:
         }
 
 
+def pretrained() -> Records:
+    for row in rows("pretrained"):
+        yield {"Team": f"`{row.trials[0].experiment}`"} | cells(row, "Steps", "ε", "Return")
+
+
 BLOCKS: dict[str, Callable[[], Records]] = {
     "claims": claims,
     "coffee break": coffee_break,
@@ -161,6 +165,7 @@ BLOCKS: dict[str, Callable[[], Records]] = {
     "tracking under noise": tracking_under_noise,
     "channels": channels,
     "faithfulness": faithfulness,
+    "pretrained": pretrained,
 }
 
 

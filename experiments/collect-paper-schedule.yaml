@@ -1,11 +1,11 @@
-# eDA3-IQN with the authors' optimizer, batch and schedules. It takes hours.
-collect-paper-schedule:
+# The eight cells of Table 1 with the authors' optimizer, batch and schedules. Each takes hours.
+collect-paper-eda3-iqn: &iqn
   run: TeamIQN
   env: collect_v0
   stop: {num_env_steps_sampled_lifetime: 1_000_000}
-  config:
+  config: &config
     seed: 0
-    env_config: {view: relative}
+    env_config: {view: {grid_search: [local, relative]}}
     model:
       custom_model: eda3
       custom_model_config: {position_std: 0}
@@ -29,3 +29,21 @@ collect-paper-schedule:
       - [200_000, 0.135]
       - [250_000, 0.082]
       - [299_200, 0.05]
+
+collect-paper-cnn-iqn:
+  <<: *iqn
+  config: {<<: *config, model: {custom_model: cnn}}
+
+collect-paper-eda3-dqn: &dqn
+  <<: *iqn
+  run: TeamDQN
+  config: &plain
+    <<: *config
+    hiddens: []
+    dueling: false
+    double_q: false
+    td_error_loss_fn: mse
+
+collect-paper-cnn-dqn:
+  <<: *dqn
+  config: {<<: *plain, model: {custom_model: cnn}}

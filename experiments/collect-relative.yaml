@@ -1,4 +1,4 @@
-# eDA3-IQN on the relative view for the paper's million steps. It made the pretrained team.
+# eDA3-IQN on the relative view: one trial of collect-table. It made the pretrained team.
 collect-relative:
   run: TeamIQN
   env: collect_v0
@@ -7,6 +7,13 @@ collect-relative:
     seed: 0
     env_config: {view: relative}
     model: {custom_model: eda3}
-    gamma: 0.93
-    epsilon: [[0, 1], [200_000, 0.02]]
+    num_envs_per_env_runner: 200
+    rollout_fragment_length: 1
+    train_batch_size: 800
+    replay_buffer_config: {capacity: 400_000}
+    gamma: 0.92
+    n_step: 2
+    double_q: false
+    target_network_update_freq: 1600
+    epsilon: [[0, 1], [100_000, 0.02]]
     lr: [[0, 1e-3], [500_000, 1e-3], [1_000_000, 0]]

@@ -13,7 +13,7 @@ from rllib_models.saved import PRETRAINED
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
 SHIPPED = {e.name: e for file in examples().values() for e in definition.read_experiments(file)}
-RECORDED = sorted({path.parent.name for path in HERE.glob("*/*.json")})
+RECORDED = sorted({path.parent.name for path in HERE.glob("*/*.json")} - {"pretrained"})
 
 
 def test_the_results_page_shows_the_recorded_seeds():

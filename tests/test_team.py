@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 import rllib_models
 from collectgame.settings import UsageError
 from rllib_models import evaluation, saved
+from rllib_models.actor import Actor
 
 TRACKING = {"scenario": "4v2-9", "frame_skip": 5, "max_cycles": 12}
 
@@ -116,8 +118,24 @@ def test_playing_another_version_of_the_game_is_not_silent(collectors, monkeypat
 @pytest.mark.parametrize(("name", "least"), [("collect-relative", 240), ("tracking-4v2", -800)])
 def test_the_pretrained_teams_open_and_play_well(name, least):
     team = rllib_models.load(name)
-    assert team.description.format == 1
     assert rllib_models.evaluate(team, 30).summary()["episode_return_mean"] > least
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("collectors", [-0.272486, -0.428973, -0.031181, -0.215471]),
+        ("cameras", [-0.001455, 0.006106, -0.001355, -0.007993]),
+    ],
+)
+def test_a_team_saved_in_format_1_always_opens_and_decides_as_it_did(name, expected):
+    """These files are never made again. The values are from the code that wrote them."""
+    team = rllib_models.load(Path(__file__).with_name("formats") / f"1-{name}.safetensors")
+    game, actor = team.make_games(1), Actor(team.blueprint, team.network, 1)
+    observations = game.reset(seed=0)
+    for _ in range(3):  # so that memory and messages count
+        thought = actor.decide(actor.steps(observations, game.alive(), None)).thought
+    assert thought.preferences[1][0, :4].tolist() == pytest.approx(expected, abs=3e-6)
 
 
 def test_wrong_observations_are_refused(collectors):
