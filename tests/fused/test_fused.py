@@ -28,6 +28,21 @@ def assert_equal_gradients(ours, theirs):
         assert_close(a.grad, b.grad, atol=tolerance, rtol=0, check_dtype=False, msg=name)
 
 
+@torch.no_grad()
+def away_from_kinks(samples, policy, packer):
+    """Where a ReLU's input is within rounding of 0, either gradient is right."""
+    policy, distances = copy.deepcopy(policy), []
+    for module in policy.modules():
+        if isinstance(module, torch.nn.ReLU):
+            module.register_forward_pre_hook(
+                lambda _, x: distances.append(x[0].abs().flatten(1).amin(1))
+            )
+    tau = None if samples.tau is None else torch.from_numpy(samples.tau)
+    policy(torch.from_numpy(packer.unpack(samples.o_t)), tau)
+    kept = (torch.stack(distances).amin(0) > 1e-6).numpy()
+    return samples._make(part if part is None else part[kept] for part in samples)
+
+
 @given(
     seed=st.integers(0, 1000),
     sides=st.tuples(st.integers(5, 10), st.integers(5, 10)),
@@ -68,7 +83,9 @@ def test_the_fused_rule_gives_autograds_loss_and_gradient(run, view, model, sett
     for policy in plain:
         policy.encoder.find_changes = None
 
-    assert isinstance(learner.rules[1], FusedRule)
+    samples = away_from_kinks(samples, plain[0], learner.packer)
+
+    assert isinstance(learner.rules[1], FusedRule) and len(samples.a_t) > 24
     expected = AutogradRule(*plain, learner.packer, learner.settings)(samples)
     assert learner.rules[1](samples) == pytest.approx(expected, rel=1e-4, abs=1e-6)
     assert_equal_gradients(online, plain[0])

@@ -5,13 +5,14 @@ from rllib_models.actor import Actor
 from rllib_models.evaluation import Episodes
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 from rllib_models.training.runner import TeamRunner
+from rllib_models.training.threads import configure_torch
 
 
 class Trainer:
     """The real runner and learner, joined without Ray."""
 
     def __init__(self, run, env, seed=0, **settings):
-        torch.set_num_threads(1)
+        configure_torch(1)
         env = f"tests.toy_games:{env}" if env.isalpha() else env
         config = TEAM_ALGORITHMS[run].get_default_config()
         self.config = config.update_from_dict({"env": env, "seed": seed, **settings})

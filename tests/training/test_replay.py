@@ -95,7 +95,8 @@ def test_a_pickled_replay_samples_the_same():
 
 
 def test_grids_pack_to_a_bit_an_entry_and_vectors_stay_as_they_are():
-    for games, size in ((collect_v0.batched_env(3), 625), (tracking_v0.batched_env(3), 4 * 126)):
+    # 5,000 bits fill 79 words.
+    for games, size in ((collect_v0.batched_env(3), 632), (tracking_v0.batched_env(3), 4 * 126)):
         observations, packer = games.reset(seed=0), Packer(games)
         packed = packer.pack(observations)
         assert packed[0, 0].nbytes == size
