@@ -1,4 +1,4 @@
-# eDA3-IQN on the local view: one trial of collect-table. It made the pretrained team.
+# eDA3-IQN on the local view: one trial of collect-table.
 collect-local:
   run: TeamIQN
   env: collect_v0

@@ -63,7 +63,7 @@ class Actor:
     def think(self, steps: Steps, memory: Tensors | None = None) -> Thought:
         """One pass, from the actor's own memory unless given another. It changes nothing."""
         memory = self.memory if memory is None else memory
-        if self.network.policies[0].training:  # a learner in this process uses the same weights
+        if any(policy.training for policy in self.network.policies):  # a learner here shares them
             self.network.eval()
         result = self.network(steps, memory)
         pairs = zip(self.network.policies, result.features, strict=True)

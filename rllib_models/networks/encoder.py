@@ -50,4 +50,5 @@ class GridEncoder(Encoder):
         plain = observations.requires_grad or next(self.parameters()).dtype != torch.float32
         if plain or self.find_changes is None or not observations.is_cpu:
             return None
-        return through_autograd(self.fused, self, self.find_changes(observations.numpy()))
+        grids = observations.float() if observations.is_floating_point() else observations
+        return through_autograd(self.fused, self, self.find_changes(grids.numpy()))

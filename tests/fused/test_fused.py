@@ -153,5 +153,7 @@ def test_a_fused_encoder_behaves_as_a_torch_module(kind):
     assert_close(first, second, atol=0, rtol=0)
     assert all(p.grad is None for p in encoder.parameters())
     assert encoder(grids[:0]).features.shape == (0, encoder.width)
+    for dtype in (torch.bool, torch.uint8, torch.bfloat16):
+        assert_close(encoder(grids.to(dtype)).features, encoder(grids).features)
     grids[0, 3, 3] = torch.nan
     assert encoder(grids).features.isnan().any(1).tolist() == [True, False, False]
