@@ -74,14 +74,10 @@ def final(row: Row, key: str) -> list[float]:
     return [trial.curve(key)[1][-1] for trial in row.trials]
 
 
-def explanations(row: Row) -> list[dict[str, Any]]:
-    files = (next((HERE / t.experiment).glob(f"*_{t.id}{EXPLAINED}")) for t in row.trials)
-    return [json.loads(file.read_text("utf-8")) for file in files]
-
-
 def explained(row: Row, path: str) -> list[Any]:
     """Each seed's entry of `rllib explain --json` at a slash-joined `path`."""
-    found = explanations(row)
+    files = (next((HERE / t.experiment).glob(f"*_{t.id}{EXPLAINED}")) for t in row.trials)
+    found = [json.loads(file.read_text("utf-8")) for file in files]
     for key in path.split("/"):
         found = [each[key] for each in found]
     return found

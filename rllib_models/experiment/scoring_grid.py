@@ -77,7 +77,7 @@ def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Jo
         trial, checkpoint = saved
         team = load(checkpoint, request.imports) if checkpoint.is_file() else None
         own = requests
-        if team and (team.blueprint.core):
+        if team and team.blueprint.core:
             talking = True
         elif "channel" in requests[0].overrides:
             notes.append(f"{trial.title} has no channel, so it plays without those settings.")

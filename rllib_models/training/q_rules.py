@@ -48,9 +48,12 @@ class AutogradRule:
         tensors: list[Any] = [a if a is None else torch.from_numpy(a).to(device) for a in samples]
         o_t, a_t, r_t, discount_t, o_tpn, tau, tau_target = tensors
         with torch.no_grad():
-            # Double Q-learning: one network chooses a′ and the other values it.
-            a_tpn = (online if settings.double_q else target)(o_tpn).argmax(-1)
-            q_tpn = pick(target(o_tpn, tau_target), a_tpn)
+            values = target(o_tpn, tau_target)
+            if settings.double_q:  # one network chooses a′ and the other values it
+                choosing = online(o_tpn)
+            else:
+                choosing = values if tau is None else target(o_tpn)
+            q_tpn = pick(values, choosing.argmax(-1))
 
         q_t = pick(online(o_t, tau), a_t)
         if tau is None:
