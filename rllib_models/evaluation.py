@@ -65,11 +65,6 @@ class Episodes:
                 game.restart(finished)
                 actor.restart(finished)
 
-    def play(self) -> dict[str, NDArray]:
-        for _ in self:
-            pass
-        return self.figures
-
 
 class Terms(Settings):
     episodes: int = Field(ge=1, le=1_000_000)

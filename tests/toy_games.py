@@ -112,4 +112,4 @@ class Dropout(Mirror):
 
 class Poisoned(Mirror):
     def reward(self, agent, action):
-        return np.nan
+        return np.nan if agent == "right" else 0

@@ -52,16 +52,17 @@ def explain(
     page = out.expanduser() if out else None if as_json else PAGE
     if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
         raise UsageError(f"--out {page}: name a file that ends in .html.")
-    for place in filter(None, (page and page.parent, folder)):
-        _make_folder(place.expanduser())
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the passes are too small to share out
     with quiet(), progress_bar("Loading") as on_progress:
         from rllib_models.explain.analysis import analyse
         from rllib_models.explain.situations import read_situation
         from rllib_models.report.figures import figures
         from rllib_models.report.page import write_page
+        from rllib_models.report.runs_file import prepare_folder
         from rllib_models.team import load
 
+        for place in filter(None, (page and page.parent, folder)):
+            prepare_folder(place)
         modules, overrides = options.imported(imports), options.overrides(changes)
         game = {name: value for name, value in overrides.items() if name == "env_config"}
         found = analyse(
@@ -94,14 +95,6 @@ def explain(
         tell(f"The figures and their numbers are in {folder}.")
     if page:
         tell(f"Open {page} in a browser.")
-
-
-def _make_folder(folder: Path) -> None:
-    """Now, so that a wrong path does not cost the whole analysis."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write into {folder}: {error.strerror}.") from None
 
 
 def page_title(team: Path) -> str:

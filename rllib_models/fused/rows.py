@@ -120,5 +120,5 @@ def _define(instruction: str, *operators: Callable) -> None:
 
 
 _define("fadd", operator.add, operator.iadd)
-_define("fsub", operator.sub, operator.isub)
+_define("fsub", operator.sub)
 _define("fmul", operator.mul)

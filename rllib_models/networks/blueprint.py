@@ -90,6 +90,14 @@ class Blueprint(Settings):
         return [agent for agent in self.agents if agent.policy == agent.name]
 
     @property
+    def users(self) -> dict[str, list[int]]:
+        """For each owner, the indices of the agents that act with its weights."""
+        return {
+            owner.name: [i for i, agent in enumerate(self.agents) if agent.policy == owner.name]
+            for owner in self.owners
+        }
+
+    @property
     def core(self) -> TarMACSettings | RelaySettings | None:
         return self.tarmac or self.relay
 

@@ -34,7 +34,7 @@ class EDA3Settings(Settings):
     patch_size: PositiveInt = 1
     """P, for grids."""
     background: tuple[float, ...] | None = None
-    """The commonest cell of a grid. Naming it saves time."""
+    """The commonest cell of a grid. It saves time, and fills patches that overhang the grid."""
     entities: tuple[Entity, ...] = ()
     """The tokens of a vector."""
     position_std: NonNegativeFloat | None = None

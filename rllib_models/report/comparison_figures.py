@@ -132,7 +132,7 @@ def _draw_channel(
             drawn = _draw_against(axes, line, setting, color=colour, ls=dash)
             seeds = _seeds(min(len(row.trials) for row in line))
             lines.append(
-                _Line(label, seeds if group in talking else f"{seeds}, no channel", *drawn)
+                _Line(label, seeds if group in talking else f"{seeds}, not varied", *drawn)
             )
     axes.set(xlabel=CHANNEL[setting], ylabel="Return")
     title = "On fresh episodes: mean and 95% interval over seeds"

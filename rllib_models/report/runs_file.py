@@ -142,7 +142,7 @@ def prepare_folder(folder: Path) -> Path:
         path.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=path).close()
     except OSError as error:
-        raise UsageError(f"--out: {folder} cannot be written: {error}") from None
+        raise UsageError(f"Cannot write into {folder}: {error.strerror}.") from None
     return path
 
 

@@ -118,6 +118,7 @@ class TeamAlgorithm(Algorithm):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.__dict__.update(copy.deepcopy(state.get("progress", {})))
+        self.recent = deque(self.recent, self.settings.metrics_num_episodes_for_smoothing)
         if state.get("origin", self.learner.origin) != self.learner.origin:
             self.recent.clear()
         self._hand_out_weights(self.env_runner_group)

@@ -92,6 +92,11 @@ class TeamConfig(AlgorithmConfig):
         return super().update_from_dict(others)
 
     def validate(self) -> None:
+        if self.evaluation_duration_unit != "episodes":
+            raise UsageError(
+                f"evaluation_duration_unit: {self.algo_class.__name__} scores whole episodes. "
+                "Remove it, and give evaluation_duration in episodes."
+            )
         with closing(self.make_games(1)) as game:
             blueprint = self.design(game)
         if evaluation := self.get_evaluation_config_object():
@@ -118,10 +123,9 @@ class TeamConfig(AlgorithmConfig):
             raise UsageError(str(error).split("\n")[0]) from None
 
     def get_evaluation_config_object(self) -> Self | None:
-        if evaluation := super().get_evaluation_config_object():
-            evaluation.rollout_fragment_length = self.rollout_fragment_length
-            if "explore" not in (given := self.evaluation_config or {}):
-                evaluation.explore = "epsilon" in given
+        evaluation, given = super().get_evaluation_config_object(), self.evaluation_config or {}
+        if evaluation and "explore" not in given:
+            evaluation.explore = "epsilon" in given
         return evaluation
 
     def origin(self) -> dict[str, Any]:
@@ -163,7 +167,11 @@ class TeamConfig(AlgorithmConfig):
 
     def design(self, game: BatchedGame) -> Blueprint:
         settings, given = self.settings, self._rl_module_spec
-        model = given.model_config["model"] if given else self._model_config
+        model = (given.model_config or {}).get("model") if given else self._model_config
+        if model is None and given:
+            raise UsageError(
+                "rl_module_spec must come from rllib_models.module_spec. Or set model."
+            )
         return design_team(game, model, settings.head(game), settings.share_weights)
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:

@@ -23,8 +23,8 @@ class DivergedError(ArithmeticError):
 class TeamLearner(TorchLearner):
     """`learn` runs many updates in one call: each `Learner.update` costs more than ours take."""
 
-    resumed: tuple[str, ...] = ("rng", "trained")
-    """The attributes that a checkpoint keeps, beside weights and optimizers."""
+    resumed: tuple[str, ...] = ("trained",)
+    """The attributes that a checkpoint keeps, beside weights, optimizers and random streams."""
 
     @classmethod
     def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
@@ -46,6 +46,7 @@ class TeamLearner(TorchLearner):
         self.blueprint, self.network = connect(self.module)
         self.origin = self.config.origin()
         self.rng = np.random.default_rng(self.settings.seed)
+        self.agent_rngs = self.rng.spawn(len(self.blueprint.agents))
         self.trained = 0
         self._notes: dict[tuple[str, str], list[float]] = defaultdict(list)
         self._reported = 0
@@ -98,7 +99,10 @@ class TeamLearner(TorchLearner):
         if self._check_component("progress", components, not_components):
             state["progress"] = {name: getattr(self, name) for name in self.resumed}
             state["origin"] = self.origin
-            state["torch_rng"] = torch.get_rng_state()  # users' encoders may draw from it
+            # Without a seed, each copy of a checkpoint must go its own way.
+            if self.settings.seed is not None:
+                state["progress"] |= {"rng": self.rng, "agent_rngs": self.agent_rngs}
+                state["torch_rng"] = torch.get_rng_state()  # users' encoders may draw from it
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -107,5 +111,6 @@ class TeamLearner(TorchLearner):
         super().set_state(state)
         if "progress" in state:
             self.__dict__.update(copy.deepcopy(state["progress"]))
-            torch.set_rng_state(state["torch_rng"])
             self._reported = self.trained
+        if "torch_rng" in state:
+            torch.set_rng_state(state["torch_rng"])

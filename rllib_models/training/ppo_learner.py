@@ -64,9 +64,9 @@ class PPOLearner(TeamLearner):
                 chosen = chosen.to(self.device)
                 part = tree.map_structure(lambda x, i=chosen: x.index_select(1, i), batch)
                 start = {name: held[chosen] for name, held in memory.items()}
-                (loss := self._loss(part, start, steps)).backward()
-                for owner in self.blueprint.owners:
-                    self.descend(owner.name, loss.item(), steps)
+                (losses := self._losses(part, start, steps)).sum().backward()
+                for owner, users in self.blueprint.users.items():
+                    self.descend(owner, losses[users].sum().item(), steps, terms=len(users))
         self.trained += length * count
 
     def judge(self, steps: Steps, memory: Tensors, states: Tensor, choices: Tensor) -> Judgement:
@@ -93,16 +93,16 @@ class PPOLearner(TeamLearner):
         )
         returns, alive = advantages + rollout.values, rollout.steps.alive
         self._note_all(value_error=_mean(advantages.abs(), alive))
-        for head in dict.fromkeys(self.heads):
-            users = [agent for agent, own in enumerate(self.heads) if own is head]
+        for users in self.blueprint.users.values():
             if len(own_returns := returns[..., users][alive[..., users]]):
-                head.critic.rescale(own_returns)
+                self.heads[users[0]].critic.rescale(own_returns)
         advantages = advantages - _mean(advantages, alive)
         advantages = advantages / (_mean(advantages**2, alive).sqrt() + 1e-8)
         recorded = rollout.steps, rollout.states, rollout.choices, rollout.log_probs
         return Sequences(*recorded, advantages, returns), memory
 
-    def _loss(self, batch: Sequences, memory: Tensors, steps: int) -> Tensor:
+    def _losses(self, batch: Sequences, memory: Tensors, steps: int) -> Tensor:
+        """`[agent]`"""
         settings, alive = self.settings, batch.steps.alive
         now = self.judge(batch.steps, memory, batch.states, batch.choices)
         log_ratio = (now.log_probs - batch.log_probs).where(alive, 0)
@@ -121,7 +121,7 @@ class PPOLearner(TeamLearner):
                 self._note_all(gate=(gate := _mean(now.gates, alive)))
                 if self.blueprint.relay:
                     self._note_all(interpolation_value=1 + gate)
-        return total.sum()
+        return total
 
     def _note_all(self, **measures: Tensor) -> None:
         for name, values in measures.items():

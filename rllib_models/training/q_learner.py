@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_models.networks.blueprint import Agent, Blueprint
+from rllib_models.networks.blueprint import Blueprint
 from rllib_models.training.learner import TeamLearner
 from rllib_models.training.packing import Packer
 from rllib_models.training.q_rules import AutogradRule, FusedRule, Samples
@@ -20,7 +20,7 @@ from rllib_models.training.threads import configure_torch
 
 
 class QLearner(TeamLearner):
-    resumed = (*TeamLearner.resumed, "tau_rngs", "replay", "received", "credit", "copied_at")
+    resumed = (*TeamLearner.resumed, "replay", "received", "credit", "copied_at")
 
     @classmethod
     def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
@@ -42,7 +42,6 @@ class QLearner(TeamLearner):
         if fused and (cpus := torch.get_num_threads()) > 1:
             configure_torch(1)
             self.pool = ThreadPoolExecutor(cpus, initializer=configure_torch, initargs=(1,))
-        self.tau_rngs = self.rng.spawn(len(self.blueprint.agents))
         capacity = self.settings.replay_buffer_config.capacity
         self.replay = Replay(capacity, len(self.blueprint.agents), packed)
         self.received = 0
@@ -68,20 +67,19 @@ class QLearner(TeamLearner):
 
     def update_team(self, batches: Sequence[Batch], steps: int) -> None:
         """One update of each policy for each batch, from its own agents' columns alone."""
+        agents, users = self.blueprint.agents, self.blueprint.users
 
-        def update(owner: Agent) -> None:
-            agents = self.blueprint.agents
-            users = [i for i, agent in enumerate(agents) if agent.policy == owner.name]
+        def update(owner: str) -> None:
             for batch in batches:
                 losses = []
-                for i in (i for i in users if batch.alive[:, i].any()):
+                for i in (i for i in users[owner] if batch.alive[:, i].any()):
                     loss, value = self.rules[i](self._samples(i, batch))
                     self.note(agents[i].name, total_loss=loss, qf_mean=value)
                     losses.append(loss)
                 if losses:
-                    self.descend(owner.name, sum(losses), steps, terms=len(losses))
+                    self.descend(owner, sum(losses), steps, terms=len(losses))
 
-        list((self.pool.map if self.pool else map)(update, self.blueprint.owners))
+        list((self.pool.map if self.pool else map)(update, users))
 
     def get_state(self, components: str | Collection[str] | None = None, **kwargs: Any) -> dict:
         state = super().get_state(components, **kwargs)
@@ -102,7 +100,7 @@ class QLearner(TeamLearner):
         if not isinstance(settings, IQNSettings):
             return samples
         tau, tau_target = (
-            self.tau_rngs[agent].random((len(rows), count), np.float32)
+            self.agent_rngs[agent].random((len(rows), count), np.float32)
             for count in (settings.num_quantiles, settings.num_target_quantiles)
         )
         return samples._replace(tau=tau, tau_target=tau_target)

@@ -42,7 +42,7 @@ class AutogradRule:
         self.online, self.target, self.packer, self.settings = online, target, packer, settings
 
     def __call__(self, samples: Samples) -> tuple[float, float]:
-        online, target, settings = self.online.train(), self.target, self.settings
+        online, target, settings = self.online, self.target, self.settings
         unpack, device = self.packer.unpack, next(online.parameters()).device
         samples = samples._replace(o_t=unpack(samples.o_t), o_tpn=unpack(samples.o_tpn))
         tensors: list[Any] = [a if a is None else torch.from_numpy(a).to(device) for a in samples]
@@ -50,12 +50,12 @@ class AutogradRule:
         with torch.no_grad():
             values = target(o_tpn, tau_target)
             if settings.double_q:  # one network chooses a′ and the other values it
-                choosing = online(o_tpn)
+                choosing = online.eval()(o_tpn)
             else:
                 choosing = values if tau is None else target(o_tpn)
             q_tpn = pick(values, choosing.argmax(-1))
 
-        q_t = pick(online(o_t, tau), a_t)
+        q_t = pick(online.train()(o_t, tau), a_t)
         if tau is None:
             losses = td_loss(q_t, r_t + discount_t * q_tpn, settings.td_error_loss_fn == "huber")
         else:

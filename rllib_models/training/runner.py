@@ -1,7 +1,7 @@
 """The EnvRunner of the team algorithms: a batch of games in, arrays out."""
 
-import math
 from collections.abc import Collection
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -47,26 +47,18 @@ class TeamRunner(EnvRunner, Checkpointable):
             self._play = Play(game, Actor(self.blueprint, self.network, game.num_envs, seed), seed)
         return self._play
 
-    def collect(self, length: int | None = None) -> Fragment:
+    def collect(self) -> Fragment:
         """Play on for one fragment."""
-        length = length or self.settings.rollout_fragment_length
+        length = self.settings.rollout_fragment_length
         epsilon, sample = self._exploration(self.settings)
         if isinstance(self.settings, PPOSettings):
             return self.play.fragment(record_rollout(self.play, length, sample), length)
         return self.play.fragment(record_transitions(self.play, length, epsilon), length)
 
-    def sample(
-        self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **_: Any
-    ) -> list[Fragment]:
+    def sample(self, *, num_episodes: int = 1, **_: Any) -> list[Fragment]:
         """RLlib's way in, by which it evaluates. What is played here shows in `get_metrics`."""
-        if num_episodes is not None:
-            firsts = range(0, num_episodes, AT_ONCE)
-            work = [self._evaluate(first, min(AT_ONCE, num_episodes - first)) for first in firsts]
-        elif num_timesteps is None:
-            work = [self.collect()]
-        else:
-            length = math.ceil(num_timesteps / self.settings.num_envs_per_env_runner)
-            work = [self.collect(length)] if length else []
+        firsts = range(0, num_episodes, AT_ONCE)
+        work = [self._evaluate(first, min(AT_ONCE, num_episodes - first)) for first in firsts]
         log_counters(self.metrics, (), self.agents, work)
         log_episodes(self.metrics, (), self.agents, episodes_in(work))
         return work
@@ -90,7 +82,8 @@ class TeamRunner(EnvRunner, Checkpointable):
         state: dict[str, Any] = {STEPS: self.steps}
         if self._check_component("rl_module", components, not_components):
             state["rl_module"] = self.module.get_state()
-        if self._play and self._check_component("play", components, not_components):
+        seeded = self.settings.seed is not None  # or all copies of a checkpoint would play alike
+        if seeded and self._play and self._check_component("play", components, not_components):
             state["play"] = (self._identity, self.origin, self._play.get_state())
         return state
 
@@ -130,11 +123,12 @@ class TeamRunner(EnvRunner, Checkpointable):
     def _evaluate(self, first: int, episodes: int) -> Fragment:
         """Whole episodes, in games of their own, so that those of training are not disturbed."""
         config = self.config.get_evaluation_config_object() or self.config
-        game, seed = config.make_games(episodes), self._fresh_seed(1 + first)
-        self.blueprint.check_fits(game)
-        game.reset(seed)
-        actor = Actor(self.blueprint, self.network, episodes, seed)
-        batch = Episodes(game, actor, *self._exploration(config.settings))
-        decisions = np.sum([game.alive()[turn.playing].sum(0) for turn in batch], axis=0)
-        game.close()
+        seed = self._fresh_seed(1 + first)
+        with closing(config.make_games(episodes)) as game:
+            blueprint = config.design(game)  # its channel may differ from that of training
+            network = blueprint.connect({name: own.policy for name, own in self.module.items()})
+            game.reset(seed)
+            actor = Actor(blueprint, network, episodes, seed)
+            batch = Episodes(game, actor, *self._exploration(config.settings))
+            decisions = np.sum([game.alive()[turn.playing].sum(0) for turn in batch], axis=0)
         return Fragment(None, int(batch.figures["episode_len"].sum()), decisions, [batch.figures])

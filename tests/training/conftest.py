@@ -34,7 +34,9 @@ class Trainer:
         game = self.config.make_games(episodes)
         game.reset(seed=123)
         actor = Actor(self.learner.blueprint, self.learner.network, episodes, seed=0)
-        return Episodes(game, actor).play()["episode_return"].mean()
+        for _ in (played := Episodes(game, actor)):
+            pass
+        return played.figures["episode_return"].mean()
 
     def weights(self, agent):
         return torch.cat([p.detach().flatten() for p in self.learner.module[agent].parameters()])

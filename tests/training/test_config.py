@@ -1,5 +1,6 @@
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module import RLModuleSpec
 
 from collectgame.settings import UsageError
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
@@ -27,6 +28,8 @@ def model(name, **settings):
         ("TeamDQN", {"replay_buffer_config": {"capacity": 10}}, "Use at least 800"),
         ("TeamDQN", {"num_learners": 2}, "num_learners: 2"),
         ("TeamDQN", {"evaluation_config": {"epsilon": -1}}, "epsilon: -1"),
+        ("TeamDQN", {"evaluation_duration_unit": "timesteps"}, "scores whole episodes"),
+        ("TeamDQN", {"rl_module_spec": RLModuleSpec()}, "rllib_models.module_spec"),
         ("TeamDQN", model("eda"), "Did you mean 'eda3'"),
         ("TeamDQN", model("eda3", patch=5), "custom_model_config.*'patch_size'"),
         ("TeamDQN", model("tarmac"), "TeamPPO"),
@@ -71,8 +74,7 @@ def evaluation_of(run, **settings):
     ("given", "explores"), [({}, False), ({"epsilon": 0.05}, True), ({"explore": True}, True)]
 )
 def test_evaluation_explores_only_when_asked(given, explores):
-    by_steps = {"evaluation_duration": 1000, "evaluation_duration_unit": "timesteps"}
-    assert evaluation_of("TeamDQN", evaluation_config=given, **by_steps).explore == explores
+    assert evaluation_of("TeamDQN", evaluation_config=given).explore == explores
 
 
 def test_evaluation_can_change_the_channel_alone():

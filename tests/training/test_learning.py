@@ -120,9 +120,9 @@ def test_an_update_recomputes_the_rollouts_log_probabilities_and_values(trainer,
 @pytest.mark.parametrize(("run", "settings"), [("TeamDQN", Q), ("TeamPPO", PPO)])
 def test_a_nan_stops_training_before_it_reaches_the_policy(trainer, run, settings):
     team = trainer(run, "Poisoned", **settings)
-    with pytest.raises(DivergedError, match="left stopped being finite"):
+    with pytest.raises(DivergedError, match="right stopped being finite"):
         team.train(200)
-    assert team.learner.network.policies[0](torch.eye(2)).isfinite().all()
+    assert team.learner.network.policies[1](torch.eye(2)).isfinite().all()
 
 
 def test_the_replay_ratio_is_the_training_intensity(trainer):

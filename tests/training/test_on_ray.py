@@ -129,6 +129,30 @@ def test_restoring_under_other_settings_takes_the_weights_and_starts_the_rest_af
         build("TeamDQN", COLLECT | {"model": {"custom_model": "mlp"}}).restore_from_path(checkpoint)
 
 
+@pytest.mark.parametrize(("run", "settings"), KINDS[1:])
+def test_without_a_seed_each_copy_of_a_checkpoint_goes_its_own_way(build, tmp_path, run, settings):
+    trained, *copies = (build(run, settings, {"seed": None}) for _ in range(3))
+    trained.train()
+    checkpoint = trained.save_to_path(tmp_path)
+    for copy in copies:
+        copy.restore_from_path(checkpoint)
+        assert copy.learner.trained == trained.learner.trained > 0
+        copy.train()
+    first, second = (copy.env_runner.play.observations for copy in copies)
+    assert not np.array_equal(first, second)
+    assert not np.array_equal(*map(learned, copies))
+
+
+def test_evaluating_by_hand_uses_the_channel_of_evaluation_config(build):
+    def score(noise):
+        channel = {"model": {"custom_model_config": {"noise": noise}}}
+        game = {"env_config": {"scenario": "2v2-0", "max_cycles": 60}}
+        algorithm = build("TeamPPO", TALKING, game, {"evaluation_config": channel})
+        return algorithm.evaluate()["env_runners"]["coverage_rate_mean"]
+
+    assert score(0) != score(100)
+
+
 def test_the_return_is_table_ones_objects_less_collisions(build):
     played = build("TeamDQN", COLLECT).train()["env_runners"]
     collisions = played["agent_collisions_mean"] + played["wall_collisions_mean"]
