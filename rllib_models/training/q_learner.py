@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.training.learner import TeamLearner
@@ -100,7 +101,12 @@ class QLearner(TeamLearner):
         if not isinstance(settings, IQNSettings):
             return samples
         tau, tau_target = (
-            self.agent_rngs[agent].random((len(rows), count), np.float32)
-            for count in (settings.num_quantiles, settings.num_target_quantiles)
+            stratified_fractions(self.agent_rngs[agent], len(rows), n)
+            for n in (settings.num_quantiles, settings.num_target_quantiles)
         )
         return samples._replace(tau=tau, tau_target=tau_target)
+
+
+def stratified_fractions(rng: np.random.Generator, batch: int, n: int) -> NDArray:
+    """`[batch, n]`, one from each nth of [0, 1]. IQN's loss keeps its mean, and loses noise."""
+    return (rng.random((batch, n), np.float32) + np.arange(n, dtype=np.float32)) / n

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from torch.testing import assert_close
 
 from rllib_models.training.learner import DivergedError
+from rllib_models.training.q_learner import stratified_fractions
 
 SMALL = {"hiddens": [16], "num_envs_per_env_runner": 16}
 Q = SMALL | {
@@ -123,6 +125,13 @@ def test_a_nan_stops_training_before_it_reaches_the_policy(trainer, run, setting
     with pytest.raises(DivergedError, match="right stopped being finite"):
         team.train(200)
     assert team.learner.network.policies[1](torch.eye(2)).isfinite().all()
+
+
+@pytest.mark.parametrize("n", [1, 4, 7])
+def test_iqns_fractions_are_uniform_with_one_in_each_stratum(n):
+    tau = stratified_fractions(np.random.default_rng(n), 500, n)
+    assert tau.dtype == np.float32 and (np.floor(tau * n) == np.arange(n)).all()
+    assert stats.kstest((tau * n % 1).ravel(), "uniform").pvalue > 0.01
 
 
 def test_the_replay_ratio_is_the_training_intensity(trainer):
