@@ -49,6 +49,10 @@ class IQNHead(nn.Module):
         super().__init__()
         self.q = q
         self.embedding = dense_layers(cosines, width)
+        # φ(τ) starts at 1. A random one shuts off half of the features, which slows learning.
+        weight, bias = self.embedding.parameters()
+        nn.init.zeros_(weight)
+        nn.init.ones_(bias)
         self.register_buffer("frequencies", torch.pi * torch.arange(cosines), persistent=False)
         midpoints = (torch.arange(quantiles) + 0.5) / quantiles
         self.register_buffer("midpoints", midpoints, persistent=False)

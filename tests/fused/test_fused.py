@@ -79,6 +79,9 @@ def test_the_fused_rule_gives_autograds_loss_and_gradient(run, view, model, sett
     samples = learner._samples(1, learner.replay.sample(48, 3, 0.9, np.random.default_rng(0)))
     samples.r_t[::3] += 2  # beyond Huber's threshold
     online, target = learner.network.policies[1], learner.target.policies[1]
+    if run == "TeamIQN":  # so early, φ(τ) is still 1 for every fraction
+        for policy in (online, target):
+            policy.head.embedding[0].reset_parameters()
     plain = [copy.deepcopy(policy) for policy in (online, target)]
     for policy in plain:
         policy.encoder.find_changes = None
