@@ -30,6 +30,7 @@ from rllib_models.report.comparison_figures import channel_curves, learning_curv
 from rllib_models.report.plates import styled
 
 PAGE = HERE.parent / "docs" / "results.md"
+BEST_CAMERAS = "tracking-4v2"
 PAPER = {
     "local": {"CNN-DQN": 62.95, "CNN-IQN": 64.95, "eDA3-DQN": 82.36, "eDA3-IQN": 93.17},
     "relative": {"CNN-DQN": 200.49, "CNN-IQN": 234.19, "eDA3-DQN": 243.73, "eDA3-IQN": 250.26},
@@ -116,7 +117,8 @@ def tracking_under_noise() -> Records:
 
 
 def channels() -> Records:
-    for scenario, mode, row in cameras(MODES[1:]):
+    best = (("4v2-0, our best", "gated", row) for row in rows(BEST_CAMERAS, noise=0))
+    for scenario, mode, row in (*cameras(MODES[1:]), *best):
         gates = [
             statistics.mean(g["estimate"] for g in own.values()) for own in explained(row, "gates")
         ]
@@ -136,8 +138,9 @@ def faithfulness() -> Records:
     teams = [
         (f"{name}: {label(row)}", row)
         for name, experiment in COLLECT.items()
-        for row in rows(experiment, custom_model="eda3", epsilon=0.05)
+        for row in sorted(rows(experiment, custom_model="eda3", epsilon=0.05), key=label)
     ]
+    teams += [("4v2-0, our best", row) for row in rows(BEST_CAMERAS, noise=0)]
     for name, row in teams:
         checks = explained(row, "faithfulness/checks")[0]
         yield {

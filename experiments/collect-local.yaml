@@ -1,4 +1,4 @@
-# eDA3-IQN on the local view: one trial of collect-table.
+# eDA3-IQN on the local view: one trial of collect-table. It made the pretrained team.
 collect-local:
   run: TeamIQN
   env: collect_v0
@@ -9,10 +9,11 @@ collect-local:
     model: {custom_model: eda3}
     num_envs_per_env_runner: 200
     rollout_fragment_length: 1
-    train_batch_size: 800
-    replay_buffer_config: {capacity: 400_000}
-    gamma: 0.92
-    n_step: 2
+    train_batch_size: 400
+    training_intensity: 2
+    replay_buffer_config: {capacity: 100_000}
+    gamma: 0.95
+    n_step: 5
     double_q: false
     target_network_update_freq: 1600
     epsilon: [[0, 1], [100_000, 0.02]]

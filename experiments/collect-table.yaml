@@ -32,3 +32,9 @@ collect-table-local:
     <<: *config
     env_config: {view: local}
     model: *both
+    # Many places look alike here, so values are learned from longer and more recent play.
+    gamma: 0.95
+    n_step: 5
+    replay_buffer_config: {capacity: 100_000}
+    train_batch_size: 400
+    training_intensity: 2

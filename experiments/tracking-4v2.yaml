@@ -2,7 +2,7 @@
 tracking-4v2:
   run: TeamPPO
   env: tracking_v0
-  stop: {num_env_steps_sampled_lifetime: 800_000}
+  stop: {num_env_steps_sampled_lifetime: 5_000_000}
   config:
     seed: 0
     env_config: {scenario: 4v2-0, observation: centred, frame_skip: 5, reward: coverage}
@@ -12,7 +12,10 @@ tracking-4v2:
         message: gated
         encoder: eda3
         encoder_config: {width: 32, mlp_width: 64}
+    num_envs_per_env_runner: 250
+    train_batch_size: 4000
+    min_sample_timesteps_per_iteration: 40_000
     gamma: 0.9
     lambda_: 0.8
-    lr: [[0, 3e-3], [800_000, 0]]
-    entropy_coeff: [[0, 0.01], [800_000, 0]]
+    lr: [[0, 2e-3], [5_000_000, 0]]
+    entropy_coeff: [[0, 0.01], [5_000_000, 0]]

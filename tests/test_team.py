@@ -115,7 +115,9 @@ def test_playing_another_version_of_the_game_is_not_silent(collectors, monkeypat
         collectors.make_games(1)
 
 
-@pytest.mark.parametrize(("name", "least"), [("collect-relative", 240), ("tracking-4v2", -800)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("collect-relative", 240), ("collect-local", 140), ("tracking-4v2", -520)]
+)
 def test_the_pretrained_teams_open_and_play_well(name, least):
     team = rllib_models.load(name)
     assert rllib_models.evaluate(team, 30).summary()["episode_return_mean"] > least
