@@ -54,21 +54,22 @@ def hidden_fails_under_noise() -> Findings:
     for noise in (0.1, 0.5):
         pair = (rows("relay", message=mode, noise=noise) for mode in ("obs", "hidden"))
         yield from gaps(f"Relay, noise {noise}: `obs` − `hidden`", *pair)
-    for scenario, experiment in TRACKING.items():
+    for (scenario, experiment), noise in product(TRACKING.items(), (0.1, 0.5, 1)):
         losses = [
             np.subtract(clean.values(), noisy.values())
             for mode in ("hidden", "obs")
             for clean in rows(experiment, message=mode, noise=0)
-            for noisy in rows(experiment, message=mode, noise=0.5)
+            for noisy in rows(experiment, message=mode, noise=noise)
         ]
         if losses:
-            where = f"{scenario}: what noise 0.5 costs `hidden`, less what it costs `obs`"
+            where = f"{scenario}: what noise {noise} costs `hidden`, less what it costs `obs`"
             yield where, difference(losses[0], losses[1])
 
 
 def hidden_varies_more() -> Findings:
     """The logarithm of the ratio of two deviations, with the interval of the F distribution."""
-    places = [(f"Relay, noise {noise}", "relay", noise) for noise in (0, 0.1, 0.5)]
+    # It assumes normal seeds. With less noise than 0.5, many of the relay's sit at the cap of 200.
+    places = [("Relay, noise 0.5", "relay", 0.5)]
     for where, experiment, noise in [*places, *((*pair, 0) for pair in TRACKING.items())]:
         pair = (rows(experiment, message=mode, noise=noise) for mode in ("hidden", "obs"))
         for hidden, obs in zip(*pair, strict=True):

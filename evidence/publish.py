@@ -70,7 +70,10 @@ def table_1(epsilon: float) -> Records:
             record = {"View, steps": name, "Model": label(row)} | returns(row)
             if epsilon:
                 record["Paper, 1M"] = str(PAPER[settings(row)["view"]][label(row)])
-            yield record | cells(row, "Objects collected", "Agent collisions", "Wall collisions")
+            yield record | {
+                name.replace("_", " ").capitalize(): f"{row.means[name]:.1f}"
+                for name in ("objects_collected", "agent_collisions", "wall_collisions")
+            }
 
 
 def relay() -> Records:
