@@ -191,11 +191,11 @@ def draw(name: str, chosen: list[Row], curve: str) -> None:
 
 def main() -> None:
     PAGE.write_text(filled_in(PAGE.read_text("utf-8")), "utf-8")
-    for experiment in (*COLLECT.values(), *TRACKING.values()):
-        if chosen := rows(experiment):
-            draw(experiment, chosen, "episode_return")
-            if experiment in TRACKING.values():
-                draw(f"{experiment}-noise", chosen, "channel.noise")
+    for experiment in COLLECT.values():  # eDA3 first, so that a model keeps its colour
+        draw(experiment, sorted(rows(experiment), key=label, reverse=True), "episode_return")
+    for experiment in TRACKING.values():
+        draw(experiment, rows(experiment), "episode_return")
+        draw(f"{experiment}-noise", rows(experiment), "channel.noise")
     draw("relay", rows("relay", noise=0.1), "episode_return")
     draw("relay-value-error", rows("relay", noise=0.1), "value_error")
     draw("relay-gate", rows("relay", message="gated"), "gate")
