@@ -10,6 +10,7 @@ from benchmarks.collect_game import per_cpu_second
 from collectgame import collect_v0
 from rllib_models import Encoder
 from rllib_models.networks.eda3 import EDA3
+from rllib_models.training.threads import configure_torch
 from tests.networks.textbook import Textbook
 
 BATCH = 256
@@ -24,7 +25,7 @@ def passes_per_second(encoder: Encoder, observations: torch.Tensor) -> float:
 
 
 def main() -> None:
-    torch.set_num_threads(1)
+    configure_torch(1)
     for view in ("relative", "local"):
         games, rng = collect_v0.batched_env(BATCH, view=view), np.random.default_rng(0)
         games.reset(seed=0)
