@@ -30,7 +30,6 @@ from rllib_models.report.comparison_figures import channel_curves, learning_curv
 from rllib_models.report.plates import styled
 
 PAGE = HERE.parent / "docs" / "results.md"
-BEST_CAMERAS = "tracking-4v2"
 PAPER = {
     "local": {"CNN-DQN": 62.95, "CNN-IQN": 64.95, "eDA3-DQN": 82.36, "eDA3-IQN": 93.17},
     "relative": {"CNN-DQN": 200.49, "CNN-IQN": 234.19, "eDA3-DQN": 243.73, "eDA3-IQN": 250.26},
@@ -119,8 +118,12 @@ def tracking_under_noise() -> Records:
         }
 
 
+def best_cameras() -> list[tuple[str, Row]]:
+    return [("4v2-0, our best", row) for row in rows("tracking-4v2", noise=0)]
+
+
 def channels() -> Records:
-    best = (("4v2-0, our best", "gated", row) for row in rows(BEST_CAMERAS, noise=0))
+    best = ((name, "gated", row) for name, row in best_cameras())
     for scenario, mode, row in (*cameras(MODES[1:]), *best):
         gates = [
             statistics.mean(g["estimate"] for g in own.values()) for own in explained(row, "gates")
@@ -143,8 +146,7 @@ def faithfulness() -> Records:
         for name, experiment in COLLECT.items()
         for row in sorted(rows(experiment, custom_model="eda3", epsilon=0.05), key=label)
     ]
-    teams += [("4v2-0, our best", row) for row in rows(BEST_CAMERAS, noise=0)]
-    for name, row in teams:
+    for name, row in teams + best_cameras():
         checks = explained(row, "faithfulness/checks")[0]
         yield {
             "Teams": name,

@@ -26,6 +26,8 @@ class MLPSettings(Settings):
 
 
 class MLP(Encoder):
+    settings_class = MLPSettings
+
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
         hiddens = MLPSettings.parse(values).hiddens
@@ -45,6 +47,8 @@ class CNNSettings(Settings):
 
 class CNN(GridEncoder):
     """The eDA3-X paper's baseline: 2 × 2 convolution, max-pooling, 2 × 2 convolution, dense."""
+
+    settings_class = CNNSettings
 
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()

@@ -20,7 +20,7 @@ from rllib_models.networks.relay import Flatten, Relay, RelayCore, RelaySettings
 from rllib_models.networks.tarmac import ChannelSettings, Talker, TarMAC, TarMACSettings
 from rllib_models.networks.team import Policy, TeamNetwork
 
-ENCODERS: dict[str, type[Encoder]] = {"eda3": EDA3, "cnn": CNN, "mlp": MLP}
+ENCODERS: dict[str, type[EDA3 | CNN | MLP]] = {"eda3": EDA3, "cnn": CNN, "mlp": MLP}
 
 
 class Actions(Settings):

@@ -10,18 +10,11 @@ from pydantic import model_validator
 from collectgame.batched import BatchedGame
 from collectgame.registry import import_object
 from collectgame.settings import Settings, UsageError, suggest
-from rllib_models.networks.baselines import CNNSettings, MLPSettings
-from rllib_models.networks.blueprint import Actions, Agent, Blueprint, Head
-from rllib_models.networks.eda3 import EDA3Settings
+from rllib_models.networks.blueprint import ENCODERS, Actions, Agent, Blueprint, Head
 from rllib_models.networks.encoder import Encoding
 from rllib_models.networks.relay import RelaySettings
 from rllib_models.networks.tarmac import TarMACSettings
 
-ENCODER_SETTINGS: dict[str, type[Settings]] = {
-    "eda3": EDA3Settings,
-    "cnn": CNNSettings,
-    "mlp": MLPSettings,
-}
 CORES = ("tarmac", "relay")
 WHERE = "model.custom_model_config"
 REPLACEMENTS = {
@@ -56,7 +49,7 @@ def design_team(
 ) -> Blueprint:
     """Every default is written out, so a saved team does not change when a default does."""
     settings = ModelSettings.parse(model, "model")
-    name = _name(game, settings.custom_model, "model.custom_model", (*ENCODER_SETTINGS, *CORES))
+    name = _name(game, settings.custom_model, "model.custom_model", (*ENCODERS, *CORES))
     if name in CORES and head.kind != "ppo":
         raise UsageError(f"model.custom_model: {name} is recurrent. Train it with run: TeamPPO.")
     if head.kind != "ppo" and any(isinstance(s, Box) for s in game.action_spaces.values()):
@@ -69,7 +62,7 @@ def design_team(
     config, where, core = settings.custom_model_config, WHERE, {}
     if name == "tarmac":
         talking = TalkingSettings.parse(config, WHERE)
-        encoder = _name(game, talking.encoder, f"{WHERE}.encoder", tuple(ENCODER_SETTINGS))
+        encoder = _name(game, talking.encoder, f"{WHERE}.encoder", tuple(ENCODERS))
         config, where = talking.encoder_config, f"{WHERE}.encoder_config"
         core = {"tarmac": talking.model_dump(exclude={"encoder", "encoder_config"})}
         if talking.range is not None and game.positions() is None:
@@ -120,14 +113,14 @@ def _encoder_config(
 ) -> dict[str, Any]:
     if encoder is None:
         return {}
-    if encoder not in ENCODER_SETTINGS:
+    if encoder not in ENCODERS:
         signature = inspect.signature(import_object(encoder))
         try:
             signature.bind((), **config)
         except TypeError as error:
             raise UsageError(f"{where}: {encoder}{signature} {error}.") from None
         return config
-    settings = ENCODER_SETTINGS[encoder]
+    settings = ENCODERS[encoder].settings_class
     wanted = {"patch_size", "background", "entities"} & set(settings.model_fields)
     suggested = game.layout(agent).model_dump(include=wanted)
     return settings.parse(suggested | config, where).model_dump(mode="json")

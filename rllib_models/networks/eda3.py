@@ -94,6 +94,8 @@ class Block(nn.Module):
 
 
 class EDA3(GridEncoder):
+    settings_class = EDA3Settings
+
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
         settings = EDA3Settings.parse(values)

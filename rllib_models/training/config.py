@@ -29,6 +29,7 @@ class TeamConfig(AlgorithmConfig):
 
     settings_class: ClassVar[type[TeamSettings]]
     num_learners: int
+    train_batch_size: int
     _model_config: Any
 
     def __init__(self, algo_class: type | None = None) -> None:
@@ -46,6 +47,15 @@ class TeamConfig(AlgorithmConfig):
     @property
     def settings(self) -> Any:
         return self.settings_class.parse(self.given_settings())
+
+    @property
+    def train_batch_size_per_learner(self) -> int:
+        """There is one learner, so it is `train_batch_size` by another name."""
+        return self.train_batch_size
+
+    @train_batch_size_per_learner.setter
+    def train_batch_size_per_learner(self, value: int) -> None:
+        self.train_batch_size = value
 
     def given_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.settings_class.model_fields}
@@ -76,10 +86,8 @@ class TeamConfig(AlgorithmConfig):
         others = {}
         for key, value in config_dict.items():
             name = self._translate_special_keys(key, warn_deprecated=False)
-            if name in self.settings_class.model_fields:
+            if name in (*self.settings_class.model_fields, "train_batch_size_per_learner"):
                 setattr(self, name, value)
-            elif name == "train_batch_size_per_learner":
-                self.train_batch_size = value
             elif name == "model":
                 # `to_dict` writes the old stack's defaults under this name.
                 if value != MODEL_DEFAULTS:
@@ -101,13 +109,14 @@ class TeamConfig(AlgorithmConfig):
             blueprint = self.design(game)
         if evaluation := self.get_evaluation_config_object():
             refuse_what_has_no_effect(self)
+            refuse_what_has_no_effect(evaluation)
             self._check_delay(blueprint)
             self.settings_class.parse(evaluation.given_settings(), "evaluation_config")
             with closing(evaluation.make_games(1)) as game:
                 if parts := blueprint.differences(evaluation.design(game)):
                     raise UsageError(
-                        f"evaluation_config changes the team's {' and '.join(parts)}, so the "
-                        "trained weights would not fit. Of the model, change only the channel."
+                        f"evaluation_config changes the team's {' and '.join(parts)}. Evaluation "
+                        "plays the trained networks: of the model, change only the channel."
                     )
         if self.num_learners:
             # The one learner stays in the trial's own process, GPU and all. As an actor it would
@@ -145,8 +154,8 @@ class TeamConfig(AlgorithmConfig):
         with closing(self.make_games(1)) as game:
             if parts := self.design(game).differences(trained):
                 raise UsageError(
-                    f"restore: the checkpoint's team differs in its {' and '.join(parts)}, so its "
-                    "weights would not fit. Use the model and observations of its training."
+                    f"restore: the checkpoint's team differs in its {' and '.join(parts)}. "
+                    "Use the model, head and observations of its training."
                 )
 
     def _check_delay(self, blueprint: Blueprint) -> None:

@@ -25,6 +25,8 @@ class TeamLearner(TorchLearner):
 
     resumed: tuple[str, ...] = ("trained",)
     """The attributes that a checkpoint keeps, beside weights, optimizers and random streams."""
+    streams: tuple[str, ...] = ("rng",)
+    """Its random streams, which a checkpoint keeps only if there is a seed."""
 
     @classmethod
     def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
@@ -46,7 +48,6 @@ class TeamLearner(TorchLearner):
         self.blueprint, self.network = connect(self.module)
         self.origin = self.config.origin()
         self.rng = np.random.default_rng(self.settings.seed)
-        self.agent_rngs = self.rng.spawn(len(self.blueprint.agents))
         self.trained = 0
         self._notes: dict[tuple[str, str], list[float]] = defaultdict(list)
         self._reported = 0
@@ -101,7 +102,7 @@ class TeamLearner(TorchLearner):
             state["origin"] = self.origin
             # Without a seed, each copy of a checkpoint must go its own way.
             if self.settings.seed is not None:
-                state["progress"] |= {"rng": self.rng, "agent_rngs": self.agent_rngs}
+                state["progress"] |= {name: getattr(self, name) for name in self.streams}
                 state["torch_rng"] = torch.get_rng_state()  # users' encoders may draw from it
         return state
 

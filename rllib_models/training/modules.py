@@ -46,9 +46,11 @@ class PolicyModule(TorchRLModule):
         return {Columns.ACTION_DIST_INPUTS: preferences, Columns.EMBEDDINGS: features}
 
 
-def connect(module: MultiRLModule) -> tuple[Blueprint, TeamNetwork]:
-    """The team whose weights are those of `module`."""
-    blueprint = next(iter(module.values())).blueprint
+def connect(
+    module: MultiRLModule, blueprint: Blueprint | None = None
+) -> tuple[Blueprint, TeamNetwork]:
+    """The team whose weights are those of `module`. Another `blueprint` may change its channel."""
+    blueprint = blueprint or next(iter(module.values())).blueprint
     return blueprint, blueprint.connect({name: own.policy for name, own in module.items()})
 
 

@@ -52,7 +52,7 @@ class PPOLearner(TeamLearner):
         return [cast(PPOHead, policy.head) for policy in self.network.policies]
 
     def learn(self, experience: Sequence[Rollout], steps: int) -> None:
-        settings = self.settings
+        settings, owners = self.settings, self.blueprint.users
         self.network.train()
         batch, memory = self._prepare(experience)
         if not memory:  # nothing ties one step to the next, so each is a sequence of its own
@@ -65,7 +65,7 @@ class PPOLearner(TeamLearner):
                 part = tree.map_structure(lambda x, i=chosen: x.index_select(1, i), batch)
                 start = {name: held[chosen] for name, held in memory.items()}
                 (losses := self._losses(part, start, steps)).sum().backward()
-                for owner, users in self.blueprint.users.items():
+                for owner, users in owners.items():
                     self.descend(owner, losses[users].sum().item(), steps, terms=len(users))
         self.trained += length * count
 

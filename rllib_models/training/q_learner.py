@@ -22,6 +22,7 @@ from rllib_models.training.threads import configure_torch
 
 class QLearner(TeamLearner):
     resumed = (*TeamLearner.resumed, "replay", "received", "credit", "copied_at")
+    streams = (*TeamLearner.streams, "agent_rngs")
 
     @classmethod
     def measures(cls, blueprint: Blueprint) -> tuple[str, ...]:
@@ -39,6 +40,7 @@ class QLearner(TeamLearner):
             for online, target in zip(self.network.policies, self.target.policies, strict=True)
         ]
         # Policies learn independently, so more CPUs change the speed and not the result.
+        self.agent_rngs = self.rng.spawn(len(self.blueprint.agents))
         self.pool = None
         if fused and (cpus := torch.get_num_threads()) > 1:
             configure_torch(1)

@@ -48,11 +48,12 @@ class AutogradRule:
         tensors: list[Any] = [a if a is None else torch.from_numpy(a).to(device) for a in samples]
         o_t, a_t, r_t, discount_t, o_tpn, tau, tau_target = tensors
         with torch.no_grad():
-            values = target(o_tpn, tau_target)
+            x_tpn = target.encode(o_tpn).features
+            values = target.head(x_tpn) if tau is None else target.head(x_tpn, tau_target)
             if settings.double_q:  # one network chooses a′ and the other values it
                 choosing = online.eval()(o_tpn)
             else:
-                choosing = values if tau is None else target(o_tpn)
+                choosing = values if tau is None else target.head(x_tpn)
             q_tpn = pick(values, choosing.argmax(-1))
 
         q_t = pick(online.train()(o_t, tau), a_t)

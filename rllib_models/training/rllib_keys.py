@@ -35,6 +35,9 @@ def refuse_what_has_no_effect(config: Any) -> None:
     """A script can reach every setter of `AlgorithmConfig`. Most configure what we replace."""
     algorithm, defaults = config.algo_class.__name__, vars(type(config)())
     public = {name for name in defaults if not name.startswith("_")}
+    where = "evaluation_config." if config.in_evaluation else ""
+    if where:
+        public -= {"in_evaluation", "batch_mode"}  # RLlib sets these itself
     for name in sorted(public.union(_CONNECTORS) - config.keys_in_effect() - _IN_SCRIPTS):
         given, default = getattr(config, name), defaults[name]
         if name == "policies":  # `to_dict` changes the form of its values
@@ -43,7 +46,7 @@ def refuse_what_has_no_effect(config: Any) -> None:
             remedy = "Remove it."
             if name.startswith("polic"):
                 remedy = "Each agent has its own policy, unless you set share_weights."
-            raise UsageError(f"{name.lstrip('_')} has no effect in {algorithm}. {remedy}")
+            raise UsageError(f"{where}{name.lstrip('_')} has no effect in {algorithm}. {remedy}")
 
     hooks = [name for name in vars(RLlibCallback) if name.startswith(_RUNNER_HOOKS)]
     for callback in force_list(config.callbacks_class):

@@ -125,10 +125,8 @@ class TeamRunner(EnvRunner, Checkpointable):
         config = self.config.get_evaluation_config_object() or self.config
         seed = self._fresh_seed(1 + first)
         with closing(config.make_games(episodes)) as game:
-            blueprint = config.design(game)  # its channel may differ from that of training
-            network = blueprint.connect({name: own.policy for name, own in self.module.items()})
             game.reset(seed)
-            actor = Actor(blueprint, network, episodes, seed)
+            actor = Actor(*connect(self.module, config.design(game)), episodes, seed)
             batch = Episodes(game, actor, *self._exploration(config.settings))
             decisions = np.sum([game.alive()[turn.playing].sum(0) for turn in batch], axis=0)
         return Fragment(None, int(batch.figures["episode_len"].sum()), decisions, [batch.figures])

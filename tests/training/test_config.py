@@ -46,6 +46,7 @@ def model(name, **settings):
         ("TeamPPO", {"policies": {"shared"}}, "policies has no effect.*share_weights"),
         ("TeamPPO", {"callbacks": OnEpisodes}, "on_episode_end"),
         ("TeamPPO", {"evaluation_config": model("cnn")}, "evaluation_config.*encoder"),
+        ("TeamPPO", {"evaluation_config": {"clip_rewards": 1}}, "evaluation_config.clip_rewards"),
         ("TeamPPO", {"env": None}, "not a game's name"),
     ],
 )
@@ -62,6 +63,12 @@ def test_a_config_survives_the_trip_through_a_dict_as_tune_makes_it():
     copy = algorithm.get_default_config().update_from_dict(config.to_dict())
     assert copy.settings == config.settings and copy.settings.lambda_ == 0.5
     assert copy.design(copy.make_games(1)).agents[0].encoder_config["width"] == 7
+
+
+def test_rllibs_new_name_for_the_batch_size_can_be_assigned():
+    config = TEAM_ALGORITHMS["TeamDQN"].get_default_config()
+    config.train_batch_size_per_learner = 48
+    assert config.settings.train_batch_size == 48
 
 
 def evaluation_of(run, **settings):
