@@ -9,12 +9,11 @@ collect-local:
     model: {custom_model: eda3}
     num_envs_per_env_runner: 200
     rollout_fragment_length: 1
-    train_batch_size: 400
-    training_intensity: 2
+    train_batch_size: 800
     replay_buffer_config: {capacity: 100_000}
     gamma: 0.95
     n_step: 5
     double_q: false
     target_network_update_freq: 1600
     epsilon: [[0, 1], [100_000, 0.02]]
-    lr: [[0, 1e-3], [500_000, 1e-3], [1_000_000, 0]]
+    lr: [[0, 2e-3], [500_000, 2e-3], [1_000_000, 0]]
