@@ -24,7 +24,7 @@ collect-table-relative:
   config:
     <<: *config
     model: &both {custom_model: {grid_search: [eda3, cnn]}}
-    lr: [[0, 1e-3], [250_000, 1e-3], [500_000, 0]]
+    lr: [[0, 2e-3], [250_000, 2e-3], [500_000, 0]]
 
 collect-table-local:
   <<: *experiment
