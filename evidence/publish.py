@@ -75,6 +75,16 @@ def table_1(epsilon: float) -> Records:
             }
 
 
+def tuning() -> Records:
+    for model in ("cnn", "eda3"):
+        tried = rows("collect-tuning", custom_model=model, epsilon=0.05)
+        peaks = {settings(row)["lr"][0][1]: row for row in tried}
+        yield {"Model": label(tried[0])} | {
+            f"Learning rate {peak}": f"{final(row, 'env_runners/episode_return_mean')[0]:.1f}"
+            for peak, row in sorted(peaks.items())
+        }
+
+
 def relay() -> Records:
     for noise, post in POST_RELAY.items():
         for mode in post:
@@ -168,6 +178,7 @@ BLOCKS: dict[str, Callable[[], Records]] = {
     "coffee break": coffee_break,
     "table 1": lambda: table_1(0.05),
     "table 1, greedy": lambda: table_1(0),
+    "tuning": tuning,
     "relay": relay,
     "tracking": tracking,
     "tracking under noise": tracking_under_noise,

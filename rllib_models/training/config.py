@@ -83,6 +83,8 @@ class TeamConfig(AlgorithmConfig):
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         """As RLlib's, but a misspelt key is refused."""
+        if config_dict.keys() >= {"train_batch_size", "train_batch_size_per_learner"}:
+            raise UsageError("train_batch_size_per_learner is train_batch_size here. Keep one.")
         others = {}
         for key, value in config_dict.items():
             name = self._translate_special_keys(key, warn_deprecated=False)
@@ -109,7 +111,6 @@ class TeamConfig(AlgorithmConfig):
             blueprint = self.design(game)
         if evaluation := self.get_evaluation_config_object():
             refuse_what_has_no_effect(self)
-            refuse_what_has_no_effect(evaluation)
             self._check_delay(blueprint)
             self.settings_class.parse(evaluation.given_settings(), "evaluation_config")
             with closing(evaluation.make_games(1)) as game:

@@ -39,8 +39,8 @@ class QLearner(TeamLearner):
             (FusedRule if fused else AutogradRule)(online, target, self.packer, self.settings)
             for online, target in zip(self.network.policies, self.target.policies, strict=True)
         ]
-        # Policies learn independently, so more CPUs change the speed and not the result.
         self.agent_rngs = self.rng.spawn(len(self.blueprint.agents))
+        # Policies learn independently, so more CPUs change the speed and not the result.
         self.pool = None
         if fused and (cpus := torch.get_num_threads()) > 1:
             configure_torch(1)

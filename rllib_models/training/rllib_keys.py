@@ -20,6 +20,14 @@ RLLIB_KEYS = frozenset(
     train_batch_size_per_learner
     """.split()  # noqa: SIM905
 )
+_IN_EVALUATION = frozenset(
+    """
+    env env_config model explore epsilon seed log_level
+    num_cpus_per_env_runner custom_resources_per_env_runner
+    restart_failed_env_runners ignore_env_runner_failures max_num_env_runner_restarts
+    env_runner_health_probe_timeout_s env_runner_restore_timeout_s
+    """.split()  # noqa: SIM905
+)
 _IN_SCRIPTS = frozenset(
     """
     algo_class callbacks_class callbacks_on_algorithm_init callbacks_on_checkpoint_loaded
@@ -35,9 +43,6 @@ def refuse_what_has_no_effect(config: Any) -> None:
     """A script can reach every setter of `AlgorithmConfig`. Most configure what we replace."""
     algorithm, defaults = config.algo_class.__name__, vars(type(config)())
     public = {name for name in defaults if not name.startswith("_")}
-    where = "evaluation_config." if config.in_evaluation else ""
-    if where:
-        public -= {"in_evaluation", "batch_mode"}  # RLlib sets these itself
     for name in sorted(public.union(_CONNECTORS) - config.keys_in_effect() - _IN_SCRIPTS):
         given, default = getattr(config, name), defaults[name]
         if name == "policies":  # `to_dict` changes the form of its values
@@ -46,7 +51,13 @@ def refuse_what_has_no_effect(config: Any) -> None:
             remedy = "Remove it."
             if name.startswith("polic"):
                 remedy = "Each agent has its own policy, unless you set share_weights."
-            raise UsageError(f"{where}{name.lstrip('_')} has no effect in {algorithm}. {remedy}")
+            raise UsageError(f"{name.lstrip('_')} has no effect in {algorithm}. {remedy}")
+
+    overrides = config.evaluation_config if isinstance(config.evaluation_config, dict) else {}
+    if idle := sorted(overrides.keys() - _IN_EVALUATION):
+        outside = f"evaluation_{idle[0].removeprefix('evaluation_')}"
+        remedy = f"Set {outside} beside it." if outside in RLLIB_KEYS else "Remove it."
+        raise UsageError(f"evaluation_config.{idle[0]} has no effect in {algorithm}. {remedy}")
 
     hooks = [name for name in vars(RLlibCallback) if name.startswith(_RUNNER_HOOKS)]
     for callback in force_list(config.callbacks_class):

@@ -47,6 +47,9 @@ def model(name, **settings):
         ("TeamPPO", {"callbacks": OnEpisodes}, "on_episode_end"),
         ("TeamPPO", {"evaluation_config": model("cnn")}, "evaluation_config.*encoder"),
         ("TeamPPO", {"evaluation_config": {"clip_rewards": 1}}, "evaluation_config.clip_rewards"),
+        ("TeamPPO", {"evaluation_config": {"lr": 0.1}}, "evaluation_config.lr has no effect"),
+        ("TeamPPO", {"evaluation_config": {"num_env_runners": 2}}, "evaluation_num_env_runners"),
+        ("TeamDQN", {"train_batch_size": 8, "train_batch_size_per_learner": 9}, "Keep one"),
         ("TeamPPO", {"env": None}, "not a game's name"),
     ],
 )
