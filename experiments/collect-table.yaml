@@ -36,5 +36,4 @@ collect-table-local:
     gamma: 0.95
     n_step: 5
     replay_buffer_config: {capacity: 100_000}
-    train_batch_size: 400
-    training_intensity: 2
+    lr: [[0, 2e-3], [500_000, 2e-3], [1_000_000, 0]]
