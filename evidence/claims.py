@@ -43,7 +43,7 @@ def relative_beats_local() -> Findings:
 
 
 def coworkers_draw_more() -> Findings:
-    for row in rows(COLLECT["Local, 1M"], custom_model="eda3", epsilon=0.05):
+    for row in sorted(rows(COLLECT["Local, 1M"], custom_model="eda3", epsilon=0.05), key=label):
         yield (
             f"Local {label(row)}: standard attention, in %",
             interval(100 * np.array(explained(row, SWAP))),
