@@ -8,26 +8,23 @@ from ray.rllib.utils import force_list
 from collectgame.settings import UsageError
 
 # What RLlib itself acts on for any algorithm: placement, evaluation and recovery.
-RLLIB_KEYS = frozenset(
+_FOR_RUNNERS = frozenset(
     """
-    env env_config model framework log_level callbacks min_time_s_per_iteration
-    num_cpus_for_main_process num_cpus_per_env_runner custom_resources_per_env_runner
+    env env_config model log_level num_cpus_per_env_runner custom_resources_per_env_runner
+    restart_failed_env_runners ignore_env_runner_failures max_num_env_runner_restarts
+    env_runner_health_probe_timeout_s env_runner_restore_timeout_s
+    """.split()  # noqa: SIM905
+)
+RLLIB_KEYS = _FOR_RUNNERS.union(
+    """
+    framework callbacks min_time_s_per_iteration num_cpus_for_main_process
     num_cpus_per_learner num_gpus_per_learner placement_strategy sample_timeout_s
     evaluation_interval evaluation_duration evaluation_duration_unit evaluation_config
     evaluation_num_env_runners evaluation_sample_timeout_s
-    restart_failed_env_runners ignore_env_runner_failures max_num_env_runner_restarts
-    env_runner_health_probe_timeout_s env_runner_restore_timeout_s
     train_batch_size_per_learner
     """.split()  # noqa: SIM905
 )
-_IN_EVALUATION = frozenset(
-    """
-    env env_config model explore epsilon seed log_level
-    num_cpus_per_env_runner custom_resources_per_env_runner
-    restart_failed_env_runners ignore_env_runner_failures max_num_env_runner_restarts
-    env_runner_health_probe_timeout_s env_runner_restore_timeout_s
-    """.split()  # noqa: SIM905
-)
+_IN_EVALUATION = _FOR_RUNNERS | {"explore", "epsilon", "seed"}
 _IN_SCRIPTS = frozenset(
     """
     algo_class callbacks_class callbacks_on_algorithm_init callbacks_on_checkpoint_loaded
