@@ -13,6 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 from pettingzoo import AECEnv, ParallelEnv
 
 from collectgame.batched import BatchedGame
+from collectgame.credentials import resolved
 from collectgame.from_gymnasium import SoloEnv
 from collectgame.from_pettingzoo import AdaptedGame
 from collectgame.settings import UsageError, suggest
@@ -103,7 +104,7 @@ def _build(name: str, env_config: Mapping[str, Any]) -> ParallelEnv:
     if not callable(factory):
         raise UsageError(f"{name} cannot be called. Name a function that returns a ParallelEnv.")
     try:
-        built = _call(factory, name, env_config)
+        built = _call(factory, name, resolved(dict(env_config)))
     except (gymnasium.error.Error, ImportError) as error:
         raise UsageError(f"Cannot build {name}: {error}") from None
     if isinstance(built, gymnasium.Env):

@@ -1,7 +1,8 @@
 """Checked settings, and errors that name the value and the remedy."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -17,6 +18,15 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(name).lower(), by_spelling, n=1):
         return f"Did you mean {by_spelling[nearest[0]]!r}?"
     return f"The choices are: {', '.join(by_spelling.values()) or 'none'}."
+
+
+@contextmanager
+def located(*places: object) -> Iterator[None]:
+    """Begin any `UsageError` raised in the block with the places, such as a file and a name."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(": ".join(map(str, filter(None, (*places, error))))) from None
 
 
 class Settings(BaseModel):

@@ -1,8 +1,7 @@
 """Experiments as users write them. Reading one imports neither Ray nor torch."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -19,14 +18,15 @@ from pydantic import (
     model_validator,
 )
 
-from collectgame.settings import Settings, UsageError, suggest
+from collectgame.credentials import refuse_literals
+from collectgame.settings import Settings, UsageError, located, suggest
 from collectgame.yaml_file import parse_yaml, read_yaml
 from rllib_models.experiment import renames
 from rllib_models.experiment.space import Space
+from rllib_models.experiment.storage import Folder
+from rllib_models.runs.results import RETURN, flatten
 
 MAX_TRIALS = 10_000
-RETURN = "env_runners/episode_return_mean"
-STEPS = "num_env_steps_sampled_lifetime"
 
 Metric = Annotated[str, AfterValidator(renames.current_metric)]
 Change = tuple[str, Any]
@@ -153,6 +153,7 @@ class Experiment:
             if not isinstance(values, dict):
                 raise UsageError(f"{values!r:.60} is not an experiment. Give `run` and `env`.")
             values = _changed(values, changes)
+            refuse_literals({"config": values.get("config")}, "")
             experiment = cls(name, ExperimentSettings.parse(values), file)
             experiment._check_sweep()
         return experiment
@@ -161,6 +162,11 @@ class Experiment:
     def folder(self) -> Path:
         """Where the experiment's own modules and files lie."""
         return self.file.absolute().parent if self.file else Path.cwd()
+
+    @cached_property
+    def runs_folder(self) -> Folder:
+        """The folder that holds all runs of the experiment."""
+        return Folder.at(self.settings.storage_path) / self.name
 
     @cached_property
     def space(self) -> Space:
@@ -222,27 +228,6 @@ def parse_change(text: str) -> Change:
     if not equals or not all(path.strip().split(".")):
         raise UsageError(f"--set {text!r} is not allowed. Write KEY=VALUE, as config.lr=3e-4.")
     return path.strip(), parse_yaml(value, f"--set {path}")
-
-
-def flatten(values: Mapping[Any, Any], separator: str = "/") -> dict[str, Any]:
-    """Nested dicts as one, with joined keys."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict) and value:
-            inner = flatten(value, separator)
-            flat |= {f"{key}{separator}{name}": item for name, item in inner.items()}
-        else:
-            flat[str(key)] = value
-    return flat
-
-
-@contextmanager
-def located(*places: object) -> Iterator[None]:
-    """Begin any `UsageError` raised in the block with the places, such as a file and a name."""
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(": ".join(map(str, filter(None, (*places, error))))) from None
 
 
 def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]:

@@ -7,21 +7,19 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from collectgame.settings import UsageError, suggest
-from rllib_models import saved
-from rllib_models.experiment import stock, trial_config, user_code
+from collectgame.settings import UsageError, located, suggest
+from rllib_models.experiment import ray_internals, stock, trial_config, user_code
 from rllib_models.experiment.cluster import RayOptions
-from rllib_models.experiment.definition import Experiment, WandbSettings, located
-from rllib_models.experiment.records import RunRecord, TrialRecord, runs_folder
+from rllib_models.experiment.definition import Experiment, WandbSettings
+from rllib_models.experiment.restoring import check_restored, starting_checkpoint
 from rllib_models.experiment.space import Point, describe
-from rllib_models.experiment.storage import Folder
 
 
 def check(experiment: Experiment, ray_options: RayOptions) -> None:
     """Raise a `UsageError`, naming the file and the key, for whatever would stop the run."""
     with located(experiment.file, experiment.name):
         user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
-        runs_folder(experiment)
+        experiment.runs_folder  # noqa: B018 (a URI that cannot be opened is refused here)
         start = starting_checkpoint(experiment)
         if experiment.settings.wandb:
             _check_wandb(experiment.settings.wandb)
@@ -30,7 +28,7 @@ def check(experiment: Experiment, ray_options: RayOptions) -> None:
                 params = params_at(experiment, point)
                 checked_bundles(experiment, params, ray_options)
                 if start:
-                    _check_restored(params, start)
+                    check_restored(params, start)
 
 
 def planned_trials(experiment: Experiment) -> Iterator[dict[str, Any]]:
@@ -64,40 +62,6 @@ def checked_bundles(
             raise UsageError("config.placement_strategy: STRICT_SPREAD needs a cluster. Remove it.")
         _check_room(bundles, ray_options)
     return bundles
-
-
-def starting_checkpoint(experiment: Experiment) -> Folder | None:
-    """The checkpoint that `restore` names: itself, or the newest of a trial or of a single run."""
-    if experiment.settings.restore is None:
-        return None
-    folder = Folder.at(experiment.settings.restore)
-    names = folder.names()
-    if "class_and_ctor_args.pkl" in names:
-        return folder
-    trials = [TrialRecord.read(folder)]
-    if "run.json" in names:
-        trials = [*RunRecord.read(folder).trials.values()]
-    if len(trials) == 1 and trials[0] and (checkpoints := trials[0].checkpoints()):
-        return checkpoints[-1][0]
-    raise UsageError(
-        f"restore: {folder.shown} is not a checkpoint. Name a checkpoint_… folder, or the folder "
-        "of one trial that has one."
-    )
-
-
-def _check_restored(params: dict[str, Any], checkpoint: Folder) -> None:
-    """Refuse settings that the checkpoint in `restore` does not fit, or would overrule."""
-    origin = TrialRecord.read(checkpoint.parent)
-    # A stock algorithm gets its old replay buffer back whole.
-    held = ["run", *(["replay_buffer_config"] if params["run"] in stock.ALGORITHMS else [])]
-    for key in held:
-        if origin and key in params and params[key] != origin.params.get(key):
-            remedy = f"Set it to {origin.params[key]!r}" if key in origin.params else "Remove it"
-            raise UsageError(f"{key}: `restore` brings back the checkpoint's own. {remedy}.")
-    if params["run"] not in stock.ALGORITHMS and saved.TEAM_FILE in checkpoint.names():
-        with checkpoint.local_copy() as folder:
-            trained = saved.read(folder / saved.TEAM_FILE)[0].model
-        trial_config.algorithm_config(params).check_restorable(trained)
 
 
 def _check_metrics(experiment: Experiment, params: dict[str, Any], reported: list[str]) -> None:
@@ -147,12 +111,5 @@ def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> Non
 def _check_wandb(settings: WandbSettings) -> None:
     if find_spec("wandb") is None:
         raise UsageError("wandb: it is not installed. Run: pip install wandb")
-    if settings.mode != "offline":
-        from ray.air.integrations.wandb import _set_api_key
-
-        try:
-            _set_api_key()
-        except ValueError:
-            raise UsageError(
-                "wandb: there is no API key. Set WANDB_API_KEY, or `mode: offline`."
-            ) from None
+    if settings.mode != "offline" and not ray_internals.has_wandb_key():
+        raise UsageError("wandb: there is no API key. Set WANDB_API_KEY, or `mode: offline`.")

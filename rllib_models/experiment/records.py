@@ -19,9 +19,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from collectgame.settings import UsageError
-from rllib_models.experiment.definition import STEPS, Experiment, flatten
+from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.space import Point, describe
 from rllib_models.experiment.storage import Folder
+from rllib_models.runs.results import STEPS, flatten
 
 CHECKPOINT = "checkpoint_dir_name"
 """The key of a result that names the checkpoint made after it, once that is whole."""

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from collectgame.settings import located
 from rllib_models.experiment import scoring, user_code
 from rllib_models.experiment.cluster import RayOptions
-from rllib_models.experiment.definition import Experiment, located
+from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.interruption import Interruption
-from rllib_models.experiment.plan import starting_checkpoint
 from rllib_models.experiment.ranking import Standing, rank
 from rllib_models.experiment.records import START, RunRecord, TrialRecord, as_csv, runs_folder
+from rllib_models.experiment.restoring import starting_checkpoint
 from rllib_models.experiment.search import unfinished
 from rllib_models.experiment.tuning import run_trials
 

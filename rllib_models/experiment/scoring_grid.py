@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from collectgame.settings import UsageError, suggest
+from collectgame.settings import UsageError, located, suggest
 from collectgame.yaml_file import parse_yaml
 from rllib_models.evaluation import Evaluation, Terms
-from rllib_models.experiment.definition import STEPS, flatten, located
 from rllib_models.experiment.records import TrialRecord
 from rllib_models.experiment.renames import put
 from rllib_models.experiment.scoring import STOCK_MARK, Request, score
@@ -18,6 +17,7 @@ from rllib_models.experiment.storage import Folder
 from rllib_models.networks.tarmac import ChannelSettings
 from rllib_models.report.runs import Where, find, portable, read_trial, team_file
 from rllib_models.report.runs_file import SUFFIX, Score, Trial, canonical
+from rllib_models.runs.results import STEPS, flatten
 from rllib_models.team import Overrides, load
 
 MAX_POINTS = 1_000

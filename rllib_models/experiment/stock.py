@@ -2,17 +2,16 @@
 
 import dataclasses
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
-from ray import cloudpickle
-from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
+from collectgame.credentials import resolved
 from collectgame.registry import make_env
 from collectgame.settings import UsageError, suggest
 from rllib_models.experiment.renames import moved
@@ -41,7 +40,6 @@ _ALWAYS_ON = ("use_gae", "vtrace")
 _MAY_BE_LISTS = ("lr", "entropy_coeff", "n_step")
 _MAY_BE_NULL = ("grad_clip", "minibatch_size", "min_time_s_per_iteration", "timeout_s")
 _DEPRECATED = -1
-_REPLAY_FILE = "replay.pkl"
 
 
 def keys_in_effect(defaults: AlgorithmConfig) -> set[str]:
@@ -103,31 +101,6 @@ def result_keys(config: AlgorithmConfig) -> list[str]:
     return [*keys, "num_env_steps_sampled_lifetime"]
 
 
-def has_nan_priorities(algorithm: Algorithm) -> bool:
-    """Whether a NaN loss has reached prioritized replay, which then fails an assertion."""
-    priorities = getattr(algorithm.local_replay_buffer, "_sum_segment", None)
-    return priorities is not None and not np.isfinite(priorities.sum())
-
-
-def save_replay(algorithm: Algorithm, checkpoint: Path) -> None:
-    """Add the replay buffer, which RLlib leaves out of its checkpoints."""
-    if algorithm.local_replay_buffer is not None:
-        with (checkpoint / _REPLAY_FILE).open("wb") as file:
-            cloudpickle.dump(algorithm.local_replay_buffer, file)
-
-
-def finish_restoring(algorithm: Algorithm, checkpoint: Path) -> None:
-    """Bring back the replay buffer, and wait until remote runners have the restored weights."""
-    if (checkpoint / _REPLAY_FILE).exists():
-        with (checkpoint / _REPLAY_FILE).open("rb") as file:
-            algorithm.local_replay_buffer = cloudpickle.load(file)
-    # RLlib sends the weights without waiting, and drops them if a runner is busy.
-    state = algorithm.learner_group.get_state(components="learner/rl_module", inference_only=True)
-    weights = {"rl_module": state["learner"]["rl_module"]}
-    for group in filter(None, (algorithm.env_runner_group, algorithm.eval_env_runner_group)):
-        group.foreach_env_runner(lambda runner: runner.set_state(weights))
-
-
 def _with_default_model(
     run: str, config: AlgorithmConfig, settings: dict[str, Any]
 ) -> AlgorithmConfig:
@@ -156,6 +129,11 @@ def _with_default_model(
     if connectors:
         config.env_runners(env_to_module_connector=lambda *_, **__: [make() for make in connectors])
 
+    if resolved(env_config := settings.get("env_config", {})) != env_config:
+        # RLlib would hand the game the names of the variables, and it pickles what it is given.
+        name = settings["env"]
+        config.environment(env=lambda given: gymnasium.make(name, **resolved(dict(given))))
+        del settings["env"]
     config.rl_module(model_config=model).update_from_dict(settings)
     config.get_rl_module_spec(spaces={"default_policy": (observations, actions)}).build()
     return config

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from ray.tune import Trainable
 
-from rllib_models.experiment import stock, trial_config
-from rllib_models.experiment.definition import flatten
+from rllib_models.experiment import stock, stock_state, trial_config
 from rllib_models.experiment.scoring import STOCK_MARK
 from rllib_models.experiment.storage import Folder
+from rllib_models.runs.results import flatten
 from rllib_models.saved import TEAM_FILE
 from rllib_models.training.learner import DivergedError
 
@@ -32,7 +32,7 @@ class AlgorithmTrial(Trainable):
         try:
             result = self.algorithm.train()
         except AssertionError:
-            if stock.has_nan_priorities(self.algorithm):
+            if stock_state.has_nan_priorities(self.algorithm):
                 raise DivergedError("The TD errors are NaN. Try a lower lr.") from None
             raise
         # Stock learners go on after a NaN. APPO and IMPALA also report one while they wait.
@@ -50,7 +50,7 @@ class AlgorithmTrial(Trainable):
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         self.algorithm.save_checkpoint(checkpoint_dir)
         if self.is_stock:
-            stock.save_replay(self.algorithm, Path(checkpoint_dir))
+            stock_state.save_replay(self.algorithm, Path(checkpoint_dir))
         if (team := Path(checkpoint_dir, TEAM_FILE)).exists():
             self.last_file = (TEAM_FILE, team.read_bytes())
             team.unlink()
@@ -68,7 +68,7 @@ class AlgorithmTrial(Trainable):
     def load_checkpoint(self, checkpoint_dir: str) -> None:
         self.algorithm.load_checkpoint(checkpoint_dir)
         if self.is_stock:
-            stock.finish_restoring(self.algorithm, Path(checkpoint_dir))
+            stock_state.finish_restoring(self.algorithm, Path(checkpoint_dir))
 
     def cleanup(self) -> None:
         self.algorithm.stop()

@@ -15,11 +15,12 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.utils.util import SafeFallbackEncoder
 
 from rllib_models.experiment.cluster import RayOptions
-from rllib_models.experiment.definition import Experiment, flatten
+from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.interruption import Interruption
 from rllib_models.experiment.records import CHECKPOINT, RunRecord, TrialRecord
 from rllib_models.experiment.search import RecordedTrial, Search
 from rllib_models.experiment.trainable import AlgorithmTrial
+from rllib_models.runs.results import flatten
 
 CHECKPOINT_SECONDS = 30
 LOG_SECONDS = 10

@@ -12,12 +12,12 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from collectgame.settings import UsageError, suggest
-from rllib_models.experiment.definition import RETURN as RETURN_KEY
 from rllib_models.explain.intervals import Interval, interval
 from rllib_models.report.comparison import RETURN, Comparison, Row
 from rllib_models.report.comparison_groups import Group, differing, gather, in_words, printable
 from rllib_models.report.comparison_tables import heading
 from rllib_models.report.plates import BLUE, GOLD, GREEN, INK, ORANGE, PINK, SKY, Plate, styled
+from rllib_models.runs.results import RETURN as RETURN_KEY
 
 COLOURS = (BLUE, ORANGE, GREEN, PINK, GOLD, SKY, INK, "#999999")
 DASHES = ("-", "--", ":", "-.")

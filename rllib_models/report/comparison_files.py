@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from rllib_models.experiment.definition import RETURN
 from rllib_models.report import comparison_figures as figures
 from rllib_models.report import comparison_tables as tables
 from rllib_models.report.comparison import Comparison
 from rllib_models.report.runs import Where
 from rllib_models.report.runs_file import prepare_folder
+from rllib_models.runs.results import RETURN
 
 
 def write_comparison(

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from collectgame.settings import UsageError
-from rllib_models.experiment.definition import RETURN, STEPS, flatten, located
+from collectgame.settings import UsageError, located
 from rllib_models.report.runs_file import SUFFIX, Score, Trial, digest, read_file
+from rllib_models.runs.results import RETURN, STEPS, flatten
 
 Where = str | os.PathLike[str]
 Result = dict[str, float]

@@ -10,8 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from collectgame.settings import Settings, UsageError
-from rllib_models.experiment.definition import located
+from collectgame.settings import Settings, UsageError, located
 
 FORMAT = 1
 SUFFIX = ".scores.json"

@@ -1,7 +1,8 @@
 import pytest
 
 from collectgame.settings import UsageError
-from rllib_models.experiment.definition import RETURN, STEPS, parse_change, read_experiments
+from rllib_models.experiment.definition import parse_change, read_experiments
+from rllib_models.runs.results import RETURN, STEPS
 
 CLEAN = """\
 first:

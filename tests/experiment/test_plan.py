@@ -7,7 +7,6 @@ from collectgame.yaml_file import parse_yaml
 from rllib_models.experiment import plan, trial_config
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.records import RunRecord
 
 PPO, DQN = "run: PPO, env: CartPole-v1", "run: DQN, env: CartPole-v1"
 TEAM = "run: TeamDQN, env: collect_v0"
@@ -144,31 +143,6 @@ def test_callbacks_may_report_results_of_their_own():
 def test_a_mistake_names_the_file_the_key_and_the_remedy(text, message, tmp_path):
     with pytest.raises(UsageError, match=f"(?s)file.yaml: x: .*{message}"):
         plan.check(experiment(text, tmp_path / "file.yaml"), RayOptions(num_cpus=2, num_gpus=0))
-
-
-def restoring(tmp_path, first, team=None):
-    first = experiment(f"{first}, storage_path: '{tmp_path}'")
-    saved = RunRecord.create(first).add(0, {}, plan.params_at(first, {})).folder / "checkpoint_0"
-    saved.write("class_and_ctor_args.pkl", b"")
-    if team:
-        saved.write("team.safetensors", team.path.read_bytes())
-    return lambda then: plan.check(experiment(f"{then}, restore: '{saved.path}'"), RayOptions())
-
-
-def test_restore_takes_new_seeds_and_replay_but_no_other_model(tmp_path, make_team):
-    plain = "run: TeamDQN, env: collect_v0, config: {dueling: false"
-    check = restoring(tmp_path, plain + "}", make_team())
-    check(plain + ", seed: {grid_search: [1, 2]}, buffer_size: 5000}")
-    with pytest.raises(UsageError, match="differs in its agents and encoder"):
-        check(plain + ", model: {custom_model: cnn}}")
-    with pytest.raises(UsageError, match="Set it to 'TeamDQN'"):
-        check("run: TeamIQN, env: collect_v0")
-
-
-def test_a_stock_replay_buffer_that_restore_would_overrule_is_refused(tmp_path):
-    check = restoring(tmp_path, "run: DQN, env: CartPole-v1")
-    with pytest.raises(UsageError, match=r"replay_buffer_config: .*Remove it"):
-        check("run: DQN, env: CartPole-v1, config: {buffer_size: 5000}")
 
 
 def test_seeds_share_each_random_draw():

@@ -9,11 +9,12 @@ import pytest
 
 from rllib_models.experiment import scoring, tuning
 from rllib_models.experiment.cluster import RayOptions, local_ray
-from rllib_models.experiment.definition import RETURN, Experiment
+from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.interruption import Interruption
 from rllib_models.experiment.records import RunRecord
 from rllib_models.experiment.search import Search, unfinished
 from rllib_models.experiment.trainable import AlgorithmTrial
+from rllib_models.runs.results import RETURN
 from rllib_models.training.learner import DivergedError
 
 
