@@ -11,11 +11,11 @@ from scipy.spatial.distance import pdist
 
 import rllib_models
 from collectgame.tracking.game import TrackingGame
-from rllib_models.cli.explain import page_title
 from rllib_models.explain.analysis import Explanation, analyse
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.probe import Probe
 from rllib_models.report.page import write_page
+from rllib_models.runs.locate import title_of
 
 TEAMS = {"collect": "collect-relative", "tracking": "tracking-4v2"}
 ROOM = 80
@@ -79,7 +79,7 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         for game, team in teams.items():
             found = analyse(team, episodes=given["episodes"])
-            title = page_title(Path(given[game]))
+            title = title_of(Path(given[game]))
             photograph(browser, found, title, given["out"] / f"page-{game}.png")
 
 

@@ -70,6 +70,13 @@ def masked(value: Any, key: str = "") -> Any:
     return without_logins(value) if isinstance(value, str) else value
 
 
+def without_secrets(value: Any) -> Any:
+    """Settings in a form that is the same whether a secret is written out or named by variable."""
+    if _is_reference(value := masked(value)):
+        return HIDDEN
+    return {k: without_secrets(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+
 def without_logins(text: str) -> str:
     """`text` with the user, password and keys of any URI in it hidden."""
     return _IN_QUERY.sub(rf"\1{HIDDEN}", _LOGIN.sub(f"{HIDDEN}@", text))

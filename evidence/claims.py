@@ -7,9 +7,9 @@ import numpy as np
 from scipy import stats
 
 from evidence.tables import COLLECT, MODES, TRACKING, explained, label, rows
+from rllib_models.compare.rows import Row
 from rllib_models.explain.intervals import CONFIDENCE, Interval, difference, interval
 from rllib_models.explain.verdicts import side
-from rllib_models.report.comparison import Row
 
 Findings = Iterator[tuple[str, Interval]]
 OUTCOMES = {"above": "**holds**", "below": "**the opposite holds**", None: "not shown"}

@@ -24,8 +24,8 @@ from evidence.tables import (
     table,
     tally,
 )
+from rllib_models.compare.rows import Comparison, Row
 from rllib_models.explain.intervals import interval
-from rllib_models.report.comparison import Comparison, Row
 from rllib_models.report.comparison_figures import channel_curves, learning_curves
 from rllib_models.report.plates import styled
 

@@ -8,11 +8,13 @@ import argparse
 import json
 from pathlib import Path
 
+from rllib_models.compare.scoring_grid import plan
 from rllib_models.experiment.scoring import Request
-from rllib_models.experiment.scoring_grid import plan
 from rllib_models.explain.analysis import analyse
-from rllib_models.report.runs import find, read_trial
-from rllib_models.report.runs_file import SUFFIX, prepare_folder, write_file
+from rllib_models.runs.locate import find_trials
+from rllib_models.runs.scores_file import SUFFIX, write_file
+from rllib_models.runs.summaries import read_trial
+from rllib_models.storage import Location, prepare_folder
 from rllib_models.team import load
 
 HERE = Path(__file__).parent
@@ -23,7 +25,7 @@ EPISODES = 200
 EXPLAINED_EPISODES = 20
 
 
-def record(folder: Path) -> None:
+def record(folder: Location) -> None:
     trial = read_trial(folder)
     kept = HERE / trial.experiment
     if trial.status != "finished" or any(kept.glob(f"*_{trial.id}{SUFFIX}")):
@@ -51,5 +53,5 @@ def explanation_of(scores: Path) -> Path:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", help="folders that `rllib train` made")
-    for found in find(parser.parse_args().runs):
+    for found in find_trials(parser.parse_args().runs):
         record(found)

@@ -7,9 +7,10 @@ from functools import cache
 from typing import Any
 
 from evidence.record import EXPLAINED, HERE
+from rllib_models.compare.rows import Comparison, Row
+from rllib_models.compare.tables import columns
 from rllib_models.explain.intervals import interval
-from rllib_models.report.comparison import Comparison, Row, compare
-from rllib_models.report.comparison_tables import columns
+from rllib_models.report.comparison import compare
 
 MODES = ("none", "obs", "hidden", "gated")
 TRACKING = {"2v2-0": "tracking-2v2-messages", "4v2-0": "tracking-4v2-messages"}

@@ -52,10 +52,16 @@ class Episodes:
         while playing.any():
             if game.max_cycles is None and tally.lengths.max() >= LONGEST_EPISODE:
                 raise UsageError(NEVER_ENDS)
-            steps = actor.steps(game.observe(), game.alive(), game.positions())
+            observations, alive = game.observe(), game.alive()
+            counted = alive & playing[:, None]
+            self._require_finite("observation", observations, counted, tally)
+            steps = actor.steps(observations, alive, game.positions())
             decision = actor.decide(steps, self.epsilon, self.sample)
+            totals = [own.numpy().sum(-1) for own in decision.thought.preferences]
+            self._require_finite("network's output", np.stack(totals, 1), counted, tally)
             yield Turn(decision, playing)
             self.outcome = game.advance(decision.actions)
+            self._require_finite("reward", self.outcome.rewards, counted, tally)
             finished = self.outcome.finished
             for name, values in tally.add(game, self.outcome).items():
                 column = self.figures.setdefault(name, np.zeros((len(playing), *values.shape[1:])))
@@ -64,6 +70,23 @@ class Episodes:
             if finished.any() and playing.any():
                 game.restart(finished)
                 actor.restart(finished)
+
+    def _require_finite(
+        self, what: str, values: NDArray, counted: Mask, tally: EpisodeTally
+    ) -> None:
+        """`values` are `[env, agent, ...]`. An action chosen on a NaN would look like any other."""
+        if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+            return
+        for env, agent in np.argwhere(counted & ~finite.reshape(*counted.shape, -1).all(-1))[:1]:
+            whose = f"The {what} of {self.game.agents[agent]}"
+            raise not_finite(whose, self.game.name, tally.lengths[env])
+
+
+def not_finite(what: str, game: str, steps: int) -> UsageError:
+    return UsageError(
+        f"{what} is NaN or infinite after {steps:,} steps of an episode of {game}, so no score "
+        "can be given. Mend the cause, and evaluate again."
+    )
 
 
 class Terms(Settings):

@@ -1,11 +1,9 @@
 """A trained team, opened without Ray."""
 
 import copy
-import os
 import warnings
 from collections.abc import Collection, Mapping
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +19,8 @@ from rllib_models import VersionWarning, saved
 from rllib_models.actor import Actor
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.team import Policy, Steps
+from rllib_models.runs import locate
+from rllib_models.storage import Location, Where
 
 ByAgent = Mapping[str, ArrayLike]
 
@@ -55,12 +55,12 @@ class Overrides(Settings):
 class Team:
     """Plays one game at a time, with PettingZoo's dicts in and out. Open one with `load`."""
 
-    def __init__(self, path: Path, imports: Collection[str] = ()) -> None:
+    def __init__(self, path: Location, imports: Collection[str] = ()) -> None:
         self.path, self.imports = path, tuple(imports)
         self.description, weights, self.observation_counts = saved.read(path)
         self.blueprint = self.description.model
         self.agents = tuple(agent.name for agent in self.blueprint.agents)
-        self._allow(self.blueprint.encoder or "")
+        check_allowed(self.blueprint.encoder or "", self.imports, self.path)
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's stream
             self._owned = {a.name: self.blueprint.build_policy(a) for a in self.blueprint.owners}
         for agent, policy in self._owned.items():
@@ -82,8 +82,7 @@ class Team:
 
     def history(self) -> list["Team"]:
         """The teams kept along the way, from the untrained one to this one."""
-        files = sorted((self.path.parent / saved.HISTORY).glob("*.safetensors"))
-        teams = (Team(file, self.imports) for file in files)
+        teams = (Team(file, self.imports) for file in locate.history_of(self.path))
         return [*(team for team in teams if team.description != self.description), self]
 
     def under(self, overrides: Mapping[str, Any] | None) -> "Team":
@@ -98,13 +97,13 @@ class Team:
 
     def make_env(self, **env_config: Any) -> ParallelEnv:
         """The game that the team was trained on, with any settings changed."""
-        self._allow(self.description.game.name)
+        check_allowed(self.description.game.name, self.imports, self.path)
         return registry.make_env(self.description.game.name, self._env_config | env_config)
 
     def make_games(self, num_envs: int, *, render: bool = False) -> BatchedGame:
         """The same game in its batched form."""
         recorded = self.description.game
-        self._allow(recorded.name)
+        check_allowed(recorded.name, self.imports, self.path)
         game = registry.make_games(recorded.name, self._env_config, num_envs, render=render)
         self.blueprint.check_fits(game)
         if game.version != recorded.version:  # not refused: a saved team must always open
@@ -191,17 +190,18 @@ class Team:
                 raise UsageError(f"The observation of {agent} holds NaN or infinity.")
         return arrays
 
-    def _allow(self, name: str) -> None:
-        """A file must not choose what gets imported: whoever loads it does."""
-        module, colon, _ = name.partition(":")
-        if colon and module not in self.imports:
-            raise UsageError(
-                f"{self.path} needs {name}, and importing runs its code. If you trust it, "
-                f"add --import {module}, or imports=[{module!r}] in Python."
-            )
-        # Otherwise a file could reach any function at all through the module's own imports.
-        if colon and "." in name.partition(":")[2]:
-            raise UsageError(f"{self.path} needs {name}, which is not at the top of its module.")
+
+def check_allowed(name: str, imports: Collection[str], file: Location) -> None:
+    """A file must not choose what gets imported: whoever loads it does."""
+    module, colon, inner = name.partition(":")
+    if colon and module not in imports:
+        raise UsageError(
+            f"{file} needs {name}, and importing runs its code. If you trust it, "
+            f"add --import {module}, or imports=[{module!r}] in Python."
+        )
+    # Otherwise a file could reach any function at all through the module's own imports.
+    if "." in inner:
+        raise UsageError(f"{file} needs {name}, which is not at the top of its module.")
 
 
 @torch.no_grad()
@@ -223,8 +223,8 @@ def split(policy: Policy, attention: torch.Tensor) -> Heatmap:
     return Heatmap(weights.numpy(), attention[..., 0].numpy())
 
 
-def load(where: str | os.PathLike[str], imports: Collection[str] = ()) -> Team:
-    """Open a team from a run, trial or checkpoint folder, or from its own file.
+def load(where: Where, imports: Collection[str] = ()) -> Team:
+    """Open a team from a run, trial or checkpoint folder, or from its own file, by path or URI.
 
     A team built on your own game or encoder needs their modules named in `imports`.
     """
@@ -234,4 +234,4 @@ def load(where: str | os.PathLike[str], imports: Collection[str] = ()) -> Team:
             import_module(module)
         except ModuleNotFoundError as error:
             raise UsageError(f"Cannot import {module}: {error}. Put it on Python's path.") from None
-    return Team(saved.find_team(where), modules)
+    return Team(locate.find_team(where), modules)

@@ -24,6 +24,8 @@ def make_team(tmp_path_factory):
     from rllib_models import saved
     from rllib_models.networks.blueprint import Head
     from rllib_models.networks.design import design_team
+    from rllib_models.runs.layout import TEAM_FILE
+    from rllib_models.storage import Location
 
     def make(env="collect_v0", env_config=None, model=None, head="dqn", seed=0, **model_config):
         game = make_games(env, env_config or {}, 1)
@@ -40,9 +42,25 @@ def make_team(tmp_path_factory):
         description = saved.Description(
             game=saved.Game.of(game), model=blueprint, algorithm="none", seed=seed, steps_trained=0
         )
-        path = tmp_path_factory.mktemp("team") / saved.TEAM_FILE
-        saved.write(path, saved.encode(description, weights, {}))
+        path = tmp_path_factory.mktemp("team") / TEAM_FILE
+        Location.at(path).write_bytes(saved.encode(description, weights, {}))
         names = (env, blueprint.encoder or "")
         return rllib_models.load(path, [name.partition(":")[0] for name in names if ":" in name])
 
     return make
+
+
+@pytest.fixture
+def rllib(capsys, tmp_path, monkeypatch):
+    """Run the command in this process. Returns its status, standard output and standard error."""
+    from rllib_models.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def rllib(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        return exit.value.code, *capsys.readouterr()
+
+    return rllib

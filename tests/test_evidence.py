@@ -5,11 +5,11 @@ import pytest
 import rllib_models
 from evidence import publish
 from evidence.record import HERE
-from rllib_models.cli.example import examples
 from rllib_models.experiment import definition, plan
-from rllib_models.report.runs import find, read_trial
-from rllib_models.report.runs_file import canonical
-from rllib_models.saved import PRETRAINED
+from rllib_models.experiment.examples import examples
+from rllib_models.runs.locate import PRETRAINED, find_trials
+from rllib_models.runs.scores_file import canonical
+from rllib_models.runs.summaries import read_trial
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
 SHIPPED = {e.name: e for file in examples().values() for e in definition.read_experiments(file)}
@@ -27,7 +27,7 @@ def test_each_recorded_seed_is_a_trial_of_a_shipped_experiment(name):
         return canonical({k: v for k, v in definition.flatten(params, ".").items() if k != "seed"})
 
     planned = set(map(without_seed, plan.planned_trials(SHIPPED[name])))
-    trials = [read_trial(path) for path in find([HERE / name])]
+    trials = [read_trial(path) for path in find_trials([HERE / name])]
     assert {canonical(trial.settings) for trial in trials} <= planned
     assert len({(canonical(trial.settings), trial.seed) for trial in trials}) == len(trials)
 

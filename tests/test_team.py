@@ -13,6 +13,8 @@ import rllib_models
 from collectgame.settings import UsageError
 from rllib_models import evaluation, saved
 from rllib_models.actor import Actor
+from rllib_models.runs.layout import TEAM_FILE
+from rllib_models.runs.locate import find_team
 
 TRACKING = {"scenario": "4v2-9", "frame_skip": 5, "max_cycles": 12}
 
@@ -160,7 +162,7 @@ def test_a_damaged_team_is_refused_by_name(collectors, tmp_path, damage):
         "flipped": content[:-1] + bytes([content[-1] ^ 1]),
         "edited": content.replace(b"relative", b"RELATIVE"),
     }[damage]
-    (path := tmp_path / saved.TEAM_FILE).write_bytes(content)
+    (path := tmp_path / TEAM_FILE).write_bytes(content)
     with pytest.raises(UsageError, match=f"{path} is damaged"):
         rllib_models.load(tmp_path)
 
@@ -168,7 +170,7 @@ def test_a_damaged_team_is_refused_by_name(collectors, tmp_path, damage):
 def test_a_newer_team_is_refused_by_name(collectors, tmp_path):
     with safe_open(collectors.path, "numpy") as file:
         newer = json.loads(file.metadata()["description"]) | {"format": saved.FORMAT + 1}
-    path = tmp_path / saved.TEAM_FILE
+    path = tmp_path / TEAM_FILE
     save_file(load_file(collectors.path), path, {"description": json.dumps(newer)})
     with pytest.raises(UsageError, match=f"{path} is a team in format 2.*Upgrade"):
         rllib_models.load(path)
@@ -192,8 +194,6 @@ def test_a_run_folder_stands_for_its_best_trials_newest_team(collectors, tmp_pat
         (tmp_path / folder).mkdir(parents=True)
         shutil.copy(collectors.path, tmp_path / folder)
     with pytest.raises(UsageError, match="several trials"):
-        saved.find_team(tmp_path)
+        find_team(tmp_path)
     (tmp_path / "best.json").write_text('{"trial": "a"}')
-    assert saved.find_team(tmp_path).parent == tmp_path / "a/checkpoint_000010"
-    (tmp_path / "latest").symlink_to("b")
-    assert saved.find_team(tmp_path).parent.name == "checkpoint_000011"
+    assert Path(find_team(tmp_path).parent) == tmp_path / "a/checkpoint_000010"

@@ -113,3 +113,22 @@ class Dropout(Mirror):
 class Poisoned(Mirror):
     def reward(self, agent, action):
         return np.nan if agent == "right" else 0
+
+
+class Blind(Mirror):
+    """Right's view turns NaN for one step."""
+
+    def observe(self):
+        return {
+            a: x * (np.nan if (a, self.t) == ("right", 2) else 1)
+            for a, x in super().observe().items()
+        }
+
+
+class Locked(Mirror):
+    """It needs a key, and quotes a wrong one in its error."""
+
+    def __init__(self, api_key):
+        if not api_key.endswith("-valid"):
+            raise PermissionError(f"The server refused the key {api_key}.")
+        super().__init__()

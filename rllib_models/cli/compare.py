@@ -11,8 +11,8 @@ from rllib_models.cli.printing import quiet, say, show, show_json, show_table
 
 def compare(
     runs: Annotated[
-        list[Path],
-        Argument(metavar="RUNS...", help="Folders from `rllib train` or `rllib evaluate --out`."),
+        list[str],
+        Argument(metavar="RUNS...", help="Folders or URIs of runs, or of `evaluate --out`."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Where the tables and figures go.")] = Path(
         "comparison"
@@ -28,10 +28,12 @@ def compare(
 ) -> None:
     """Compare runs, with intervals over seeds. It starts no Ray."""
     with quiet():
-        from rllib_models.report import comparison_tables as tables
+        from rllib_models.compare import tables
+        from rllib_models.experiment.cluster import guard_environment
         from rllib_models.report.comparison import compare as compare_runs
         from rllib_models.report.comparison_files import write_comparison
 
+        guard_environment()
         comparison = compare_runs(runs, baseline)
         files = write_comparison(comparison, out, curves or [])
     if as_json:

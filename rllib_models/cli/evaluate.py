@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from rllib_models.experiment.scoring import Request
 
 MAX_EPISODES = 1_000_000
-PICKLE = "is pickle, which can run code. Evaluate only runs that you trust."
 
 
 def evaluate(
     teams: Annotated[
-        list[Path],
-        Argument(metavar="TEAM...", help="Run, trial or checkpoint folders, or teams' files."),
+        list[str],
+        Argument(
+            metavar="TEAM...", help="Run, trial or checkpoint folders or URIs, or team files."
+        ),
     ],
     episodes: Annotated[
         int | None, Option(min=1, metavar="N", help="How many to play [100].")
@@ -81,9 +82,8 @@ def evaluate(
         if every_trial:
             summary = _score_trials(teams, request, grid or [], out)
         else:
-            path = teams[0].expanduser()
-            _check_names(path, algo, env)
-            summary = _score_team(path, request, video, render)
+            _check_names(teams[0], algo, env)
+            summary = _score_team(teams[0], request, video, render)
     if as_json:
         show_json(summary)
     elif every_trial:
@@ -92,38 +92,38 @@ def evaluate(
         _show_summary(summary)
 
 
-def _score_team(path: Path, request: "Request", video: Path | None, render: bool) -> dict[str, Any]:
+def _score_team(path: str, request: "Request", video: Path | None, render: bool) -> dict[str, Any]:
     from rllib_models.experiment import scoring
+    from rllib_models.runs.locate import find_playable, is_stock
 
-    if checkpoint := scoring.stock_checkpoint(path):
-        if video or render:
+    if video or render:
+        if is_stock(find_playable(path)):
             raise UsageError(
                 "--video and --render need a saved team. To watch a stock checkpoint, add "
                 "--set env_config.render_mode=human."
             )
-        say(f"{checkpoint} {PICKLE}")
-    if video or render:
         _watch(path, request, video, render)
     with _counter(None if request.steps else request.episodes) as on_progress:
         return scoring.score(path, request, on_progress).summary()
 
 
 def _score_trials(
-    places: list[Path], request: "Request", axes: list[str], out: Path | None
+    places: list[str], request: "Request", axes: list[str], out: Path | None
 ) -> dict[str, Any]:
-    from rllib_models.experiment import scoring_grid
-    from rllib_models.report import runs_file
+    from rllib_models.compare import scoring_grid
+    from rllib_models.runs.scores_file import write_file
+    from rllib_models.storage import prepare_folder
 
     jobs, notes = scoring_grid.plan(places, request, scoring_grid.parse_grid(axes))
-    for note in (*notes, *(f"{job.path} {PICKLE}" for job in jobs if job.path.is_dir())):
+    for note in notes:
         say(note)
-    folder = out and runs_file.prepare_folder(out)
+    folder = out and prepare_folder(out)
     rows, files, done = [], [], itertools.count(1)
     with _counter(sum(len(job.requests) for job in jobs)) as on_progress:
         for job in jobs:
             trial = job.play(lambda: on_progress(next(done)))
             if folder:
-                files.append(str(runs_file.write_file(trial, folder)))
+                files.append(str(write_file(trial, folder)))
             rows += [
                 {"trial": trial.title, "training_seed": trial.seed, "steps": trial.steps}
                 | score.model_dump(include={"epsilon", "overrides"})
@@ -137,7 +137,7 @@ def _score_trials(
 
 
 def _show_rows(summary: dict[str, Any]) -> None:
-    from rllib_models.experiment.space import describe
+    from rllib_models.runs.points import describe
 
     rows = [
         [
@@ -161,7 +161,7 @@ def _show_summary(summary: dict[str, Any]) -> None:
     show_table(["", "mean", "std"], rows)
 
 
-def _check_names(path: Path, algo: str | None, env: str | None) -> None:
+def _check_names(path: str, algo: str | None, env: str | None) -> None:
     """Ray's own command needed these flags. A team knows both, so they only have to agree."""
     from rllib_models.experiment.scoring import trained_with
 
@@ -173,7 +173,7 @@ def _check_names(path: Path, algo: str | None, env: str | None) -> None:
                 raise UsageError(f"{flag} {given}: {path} was trained with {own}. Leave it out.")
 
 
-def _watch(path: Path, request: "Request", video: Path | None, render: bool) -> None:
+def _watch(path: str, request: "Request", video: Path | None, render: bool) -> None:
     from rllib_models.team import load
 
     team = load(path, request.imports)

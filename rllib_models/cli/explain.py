@@ -15,7 +15,7 @@ PAGE = Path("report.html")
 
 def explain(
     team: Annotated[
-        Path, Argument(metavar="TEAM", help="A run, trial or checkpoint folder, or a team's file.")
+        str, Argument(metavar="TEAM", help="A run, trial or checkpoint folder or URI, or a file.")
     ],
     out: Annotated[Path | None, Option(metavar="FILE", help=f"The page [{PAGE}].")] = None,
     folder: Annotated[
@@ -29,7 +29,7 @@ def explain(
         ),
     ] = None,
     silent: Annotated[
-        Path | None, Option(metavar="TEAM", help="A team trained without messages, to compare.")
+        str | None, Option(metavar="TEAM", help="A team trained without messages, to compare.")
     ] = None,
     episodes: Annotated[
         int | None, Option(metavar="N", help="For every analysis [as many as fit in a minute].")
@@ -58,7 +58,8 @@ def explain(
         from rllib_models.explain.situations import read_situation
         from rllib_models.report.figures import figures
         from rllib_models.report.page import write_page
-        from rllib_models.report.runs_file import prepare_folder
+        from rllib_models.runs.locate import title_of
+        from rllib_models.storage import prepare_folder
         from rllib_models.team import load
 
         for place in filter(None, (page and page.parent, folder)):
@@ -78,7 +79,7 @@ def explain(
         )
         plates = figures(found) if page or folder else {}
         if page:
-            write_page(found, page, page_title(team), plates, on_progress)
+            write_page(found, page, title_of(team), plates, on_progress)
         if folder:
             for done, (name, plate) in enumerate(plates.items()):
                 on_progress("Saving the figures", done / len(plates))
@@ -95,13 +96,3 @@ def explain(
         tell(f"The figures and their numbers are in {folder}.")
     if page:
         tell(f"Open {page} in a browser.")
-
-
-def page_title(team: Path) -> str:
-    """The nearest name on the path that says which run this is."""
-    path = team.expanduser().resolve()
-    for run in (path, *path.parents):
-        if (run / "run.json").is_file():  # its own name is a timestamp
-            return " ".join([run.parent.name, *path.relative_to(run).parts[:1]])
-    names = [path.stem if path.is_file() else path.name, *(parent.name for parent in path.parents)]
-    return next(name for name in names if name != "team" and not name.startswith("checkpoint_"))

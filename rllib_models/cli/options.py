@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from collectgame.credentials import refuse_literals
 from collectgame.settings import UsageError
 from collectgame.yaml_file import parse_yaml
 
@@ -42,6 +43,7 @@ def overrides(changes: Iterable[str] | None, config: str | None = None) -> dict[
         *map(parse_change, changes or []),
     ]:
         put(nested, path.removeprefix("config."), value)
+    refuse_literals(nested, "")
     return nested
 
 

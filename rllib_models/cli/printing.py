@@ -16,6 +16,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from collectgame.credentials import without_logins
 from rllib_models import VersionWarning
 
 
@@ -26,7 +27,7 @@ def plain(text: object) -> str:
 
 def say(message: str) -> None:
     """Tell the user something that is not a result."""
-    print(plain(message), file=sys.stderr, flush=True)
+    print(plain(without_logins(message)), file=sys.stderr, flush=True)
 
 
 def show(result: str) -> None:

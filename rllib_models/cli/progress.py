@@ -14,7 +14,7 @@ from rich.text import Text
 
 from rllib_models.cli.printing import figure, plain, say
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.records import RunRecord, TrialRecord
+from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.runs.results import RETURN, STEPS, flatten
 
 LINE_SECONDS = 10

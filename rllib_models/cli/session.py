@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import typer
 from ruamel.yaml import YAML
 
+from collectgame.credentials import masked
 from rllib_models.cli.printing import figure, quiet, say, show, show_json, show_table
 from rllib_models.experiment.cluster import RayOptions, guard_environment
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.space import describe
+from rllib_models.runs.points import describe
 
 if TYPE_CHECKING:
     from rllib_models.experiment.run import Outcome
@@ -24,6 +25,7 @@ def run(
     experiments: list[Experiment],
     ray_options: RayOptions,
     resume: bool,
+    allow_changes: bool,
     dry_run: bool,
     as_json: bool,
     verbose: int,
@@ -35,10 +37,12 @@ def run(
     with quiet(verbose):
         from rllib_models.cli.progress import display
         from rllib_models.experiment import plan
+        from rllib_models.experiment.interruption import limiting_games
         from rllib_models.experiment.run import run_experiment
 
         for experiment in experiments:
-            plan.check(experiment, ray_options)
+            with limiting_games(experiment.settings.time_budget_s):
+                plan.check(experiment, ray_options)
         planned = {e.name: _planned(e) for e in experiments} if dry_run else {}
     if dry_run:
         _show_plans(planned, as_json)
@@ -49,7 +53,12 @@ def run(
             say(f"{experiment.name} has no `stop`, so it trains until Ctrl-C.")
         with quiet(verbose), display(experiment) as on_progress:
             outcome = run_experiment(
-                experiment, ray_options, resume=resume, on_notice=say, on_progress=on_progress
+                experiment,
+                ray_options,
+                resume=resume,
+                allow_changes=allow_changes,
+                on_notice=say,
+                on_progress=on_progress,
             )
         outcomes[experiment.name] = outcome
         for trial in outcome.failures:
@@ -70,7 +79,7 @@ def _planned(experiment: Experiment) -> dict[str, Any]:
     from rllib_models.experiment.plan import planned_trials
 
     given = experiment.settings.model_dump(exclude_unset=True, exclude={"run", "env", "config"})
-    return given | {"trials": list(planned_trials(experiment))}
+    return masked(given) | {"trials": list(planned_trials(experiment))}
 
 
 def _show_plans(plans: dict[str, dict[str, Any]], as_json: bool) -> None:
@@ -93,6 +102,8 @@ def _show_outcome(experiment: Experiment, outcome: "Outcome") -> None:
         _show_ranking(experiment, outcome)
     if outcome.best is None:
         hint = "The trial folders hold the errors." if outcome.failures else "No team was saved."
+        if any(trial.checkpoints() and not trial.broke for trial in outcome.run.trials.values()):
+            hint = f"No trial has a score for {experiment.settings.metric}, so none is the best."
         show(f"Results are in {where}. {hint}")
     else:
         show(f"Results are in {where}. Next: {_next_command(experiment, outcome)}")
@@ -122,13 +133,12 @@ def _show_ranking(experiment: Experiment, outcome: "Outcome") -> None:
 
 
 def _next_command(experiment: Experiment, outcome: "Outcome") -> str:
-    from rllib_models.experiment.run import modules_of
+    from rllib_models.experiment.trial_scores import modules_of
 
     assert outcome.best
     folder = outcome.run.folder
-    if not folder.is_local:
-        return "copy that folder to this machine, and give it to `rllib evaluate`"
-    words = ["rllib", "evaluate", folder.path if "://" in folder.shown else folder.shown]
+    as_path = folder.is_local and "://" in folder.shown
+    words = ["rllib", "evaluate", folder.path if as_path else folder.shown + folder.options]
     modules = modules_of(experiment, outcome.best)
     words += [word for module in modules for word in ("--import", module)]
     elsewhere = modules and experiment.folder != Path.cwd()
@@ -149,10 +159,11 @@ def _as_json(experiment: Experiment, outcome: "Outcome") -> dict[str, Any]:
                 "status": trial.status,
                 "error": trial.error,
                 "steps": trial.steps,
-                "score": trial.latest(metric),
+                "score": outcome.scores[trial.number],
             }
             for trial in outcome.run.trials.values()
         ],
+        "ranked_on": outcome.ranked_on,
         "ranking": [standing.summary() for standing in outcome.standings],
         "best": outcome.best and outcome.best.folder.shown,
         "fresh_score": outcome.fresh_score,

@@ -43,6 +43,9 @@ def train(
     resume: Annotated[
         bool, Option("--resume", help="Continue the newest run of these settings, if there is one.")
     ] = False,
+    allow_changes: Annotated[
+        bool, Option("--allow-changes", help="Resume even if your modules or files have changed.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check and print the trials, without starting Ray.")
     ] = False,
@@ -116,13 +119,13 @@ def train(
         experiments = [Experiment.parse(experiment_name or "default", {}, edits)]
     sizes = (ray_num_cpus, ray_num_gpus, ray_object_store_memory)
     ray_options = RayOptions(None if ray_address == "local" else ray_address, *sizes, verbose > 0)
-    session.run(experiments, ray_options, resume, dry_run, as_json, verbose)
+    session.run(experiments, ray_options, resume, allow_changes, dry_run, as_json, verbose)
 
 
 def _file(context: Context, words: list[str], flag: str | None) -> str | Path | None:
     """The experiment file, which `rllib example run` finds by its name."""
     if context.info_name == "run":
-        from rllib_models.cli.example import find
+        from rllib_models.experiment.examples import find
 
         if len(words) != 1 or flag:
             raise UsageError("Name one example. `rllib example list` shows them.")

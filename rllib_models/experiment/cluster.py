@@ -14,12 +14,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from collectgame.settings import UsageError
+from rllib_models.experiment import ray_internals
+from rllib_models.experiment.janitor import janitor
 
 _GUARD = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback only.
@@ -37,14 +37,7 @@ def guard_environment() -> None:
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     if "ray" in sys.modules:
-        # Ray read these variables as it was imported, so tell it again.
-        from ray._private import auto_init_hook, ray_constants
-        from ray._private.authentication_test_utils import reset_auth_token_state
-
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        auto_init_hook.enable_auto_connect = False
-        if not sys.modules["ray"].is_initialized():
-            reset_auth_token_state()
+        ray_internals.reread_guard()
 
 
 @contextmanager
@@ -56,16 +49,26 @@ def local_ray(
     runtime_env: Mapping[str, Any] | None = None,
     log_to_driver: bool = True,
 ) -> Iterator[None]:
-    """Run a private Ray for the length of a `with` block. It contacts nothing beyond loopback."""
+    """Run a private Ray for the length of a `with` block.
+
+    It contacts nothing beyond loopback, and leaves no process or file behind, even after a kill.
+    """
     _refuse_second_start()
+    _refuse_missing_gpus(num_gpus, "num_gpus")
     guard_environment()
     import ray
 
+    from rllib_models.experiment.loopback import worker_hook
+
     runtime_env = dict(runtime_env or {})
     runtime_env["env_vars"] = {"HOME": str(Path.home()), **runtime_env.get("env_vars", {})}
-    with tempfile.TemporaryDirectory(prefix="ray-home-") as home:
+    hook = "worker_process_setup_hook"
+    runtime_env[hook] = worker_hook(then=runtime_env.get(hook))
+    with janitor(_room_for_sockets()) as scratch:
         try:
-            with quiet_home(Path(home)), _own_process_groups():
+            # In groups of their own, Ray's processes are spared a SIGTERM to ours, as `timeout`
+            # sends it. They must live until the trials are saved.
+            with quiet_home(Path(scratch.folder)), ray_internals.own_process_groups(scratch.watch):
                 ray.init(
                     address="local",
                     num_cpus=num_cpus,
@@ -75,8 +78,7 @@ def local_ray(
                     include_dashboard=False,
                     log_to_driver=log_to_driver,
                     logging_level=logging.INFO if log_to_driver else logging.ERROR,
-                    # Workers started ahead of time lack the runtime_env, so none would be used.
-                    _system_config={"prestart_worker_first_driver": False},
+                    **ray_internals.private_start(scratch.folder),
                 )
             yield
         finally:
@@ -128,16 +130,15 @@ class RayOptions:
                 "--ray-num-cpus, --ray-num-gpus and --ray-object-store-memory size a local Ray. "
                 "Leave them out with --ray-address."
             )
+        _refuse_missing_gpus(self.num_gpus, "--ray-num-gpus")
 
     def local_resources(self) -> dict[str, float]:
         """What a local Ray offers. It may count more CPUs than there are, but not more GPUs."""
         import torch
-        from ray._private.utils import get_num_cpus
 
-        gpus = torch.cuda.device_count()
         return {
-            "CPU": get_num_cpus() if self.num_cpus is None else self.num_cpus,
-            "GPU": gpus if self.num_gpus is None else min(gpus, self.num_gpus),
+            "CPU": ray_internals.num_cpus() if self.num_cpus is None else self.num_cpus,
+            "GPU": torch.cuda.device_count() if self.num_gpus is None else self.num_gpus,
         }
 
     def check_reachable(self) -> None:
@@ -179,18 +180,22 @@ def quiet_home(folder: Path) -> Iterator[None]:
         os.environ.update(before)
 
 
-@contextmanager
-def _own_process_groups() -> Iterator[None]:
-    """Keep Ray's processes out of reach of a SIGTERM to our group, as `timeout` sends it.
+def _room_for_sockets() -> str:
+    """Where Ray's files go. Its sockets lie 76 bytes deeper, and their paths may have 103."""
+    usual = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= 27 else "/tmp"
 
-    They must live until the trials are saved. On Linux they still die with this process.
-    """
-    from ray._private import services, utils
 
-    popen = services.ConsolePopen
-    apart = partial(popen, process_group=0) if utils.detect_fate_sharing_support() else popen
-    with mock.patch.object(services, "ConsolePopen", apart):
-        yield
+def _refuse_missing_gpus(wanted: int | None, name: str) -> None:
+    """Ray would offer them all the same, and a trial would then train on the CPU or fail."""
+    if wanted:
+        import torch
+
+        if wanted > (present := torch.cuda.device_count()):
+            raise UsageError(
+                f"{name} is {wanted}, but this machine has {present} GPU{'s' * (present != 1)} "
+                "that torch can use. Lower it, or leave it out."
+            )
 
 
 def _refuse_second_start() -> None:

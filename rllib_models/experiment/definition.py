@@ -23,8 +23,8 @@ from collectgame.settings import Settings, UsageError, located, suggest
 from collectgame.yaml_file import parse_yaml, read_yaml
 from rllib_models.experiment import renames
 from rllib_models.experiment.space import Space
-from rllib_models.experiment.storage import Folder
 from rllib_models.runs.results import RETURN, flatten
+from rllib_models.storage import Location
 
 MAX_TRIALS = 10_000
 
@@ -164,9 +164,9 @@ class Experiment:
         return self.file.absolute().parent if self.file else Path.cwd()
 
     @cached_property
-    def runs_folder(self) -> Folder:
+    def runs_folder(self) -> Location:
         """The folder that holds all runs of the experiment."""
-        return Folder.at(self.settings.storage_path) / self.name
+        return Location.at(self.settings.storage_path) / self.name
 
     @cached_property
     def space(self) -> Space:

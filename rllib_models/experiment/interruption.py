@@ -1,12 +1,19 @@
-"""Turning Ctrl-C and SIGTERM into a request to save and stop."""
+"""Ending early: on Ctrl-C and SIGTERM, which ask to save and stop, and when a game hangs."""
 
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from collectgame.settings import UsageError
+
+GRACE_SECONDS = 25
+"""How long a run that must end waits for checkpoints. Slurm and Kubernetes allow 30 by default."""
+
+_GAME_CALLS = ("step", "reset", "make_games", "make_env")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -40,3 +47,29 @@ class Interruption:
         # Launchers such as `timeout` deliver one signal twice: to the process and to its group.
         elif number == signal.SIGINT and self.seconds > 0.2:
             raise KeyboardInterrupt
+
+
+@contextmanager
+def limiting_games(budget: float | None) -> Iterator[None]:
+    """Under a time budget, refuse a game in this process whose making, reset or step never ends.
+
+    It is found in the same call at two looks, which are the budget or the grace apart.
+    """
+    if budget is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    seconds, seen = min(max(budget, GRACE_SECONDS), 3600), list[FrameType]()
+
+    def look(_: int, frame: FrameType | None) -> None:
+        calls = [f for f, _ in traceback.walk_stack(frame) if f.f_code.co_name in _GAME_CALLS][:1]
+        if calls and calls == seen:
+            raise UsageError(f"The game has not answered for {seconds:g} seconds. Does it hang?")
+        seen[:] = calls
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 2, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

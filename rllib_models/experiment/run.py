@@ -1,24 +1,21 @@
 """One experiment from start to end: its folder, Ray, the trials, and the verdict."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from collectgame.settings import located
-from rllib_models.experiment import scoring, user_code
+from rllib_models.experiment import inputs, resuming, user_code
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.interruption import Interruption
-from rllib_models.experiment.ranking import Standing, rank
-from rllib_models.experiment.records import START, RunRecord, TrialRecord, as_csv, runs_folder
 from rllib_models.experiment.restoring import starting_checkpoint
-from rllib_models.experiment.search import unfinished
+from rllib_models.experiment.search import Search
+from rllib_models.experiment.trial_scores import FRESH_EPISODES, VERDICT_SEED, TrialScores
 from rllib_models.experiment.tuning import run_trials
-
-FRESH_EPISODES = 100
-FRESH_SEED = 987_654_321
-"""Far from the seeds that people train with, so that the episodes are new to the team."""
+from rllib_models.runs.latest import mark_latest
+from rllib_models.runs.ranking import Standing, rank
+from rllib_models.runs.records import RunRecord, TrialRecord
 
 
 @dataclass
@@ -28,6 +25,10 @@ class Outcome:
     run: RunRecord
     signal: int | None = None
     """The signal that interrupted it, if one did."""
+    scores: dict[int, float | None] = field(default_factory=dict)
+    """What each trial is ranked by."""
+    ranked_on: str = "training"
+    """Or "fresh episodes"."""
     standings: list[Standing] = field(default_factory=list)
     best: TrialRecord | None = None
     """The best trial of the best setting, if the run came to its end and saved one."""
@@ -36,7 +37,7 @@ class Outcome:
 
     @property
     def failures(self) -> list[TrialRecord]:
-        return [t for t in self.run.trials.values() if t.status in ("failed", "diverged")]
+        return [trial for trial in self.run.trials.values() if trial.broke]
 
 
 def run_experiment(
@@ -44,66 +45,73 @@ def run_experiment(
     ray_options: RayOptions,
     *,
     resume: bool = False,
+    allow_changes: bool = False,
     on_notice: Callable[[str], None] = lambda _: None,
     on_progress: Callable[[RunRecord], None] = lambda _: None,
 ) -> Outcome:
     """Train an experiment that `plan.check` has passed."""
     ray_options.check_reachable()
-    run = None
+    found = None
     if resume:
-        run, reason = RunRecord.find(experiment)
-        on_notice(
-            f"Resuming {run.folder.shown}."
-            if run
-            else f"Nothing to resume ({reason}), so starting afresh."
-        )
-    with located(experiment.file, experiment.name):
-        run = run or RunRecord.create(experiment)
-        if not run.trials and (start := starting_checkpoint(experiment)) and start.is_local:
-            # `restore` may go through `latest`, which is about to point at this run instead.
-            run.folder.write(START, start.path.encode())
-    interruption = Interruption()
-    with run.folder.locked():
-        if unfinished(experiment, run):
+        found, reason = resuming.find_run(experiment)
+        afresh = f"Nothing to resume ({reason}), so starting afresh."
+        on_notice(f"Resuming {found.folder}." if found else afresh)
+    folder = (found or create_run(experiment)).folder
+    interruption, scores = Interruption(), TrialScores(experiment, on_notice)
+    with folder.locked():
+        run = RunRecord.read(folder)  # Another process may have had it until now.
+        if work := resuming.prepare(experiment, run, allow_changes, on_notice):
+            new = any(n not in run.trials or not run.trials[n].checkpoints() for n in work)
+            start = starting_checkpoint(experiment, run) if new else None
             environment = user_code.runtime_env(experiment, ship=ray_options.address is not None)
             with ray_options.connect(environment), interruption.listening():
-                runs_folder(experiment).link("latest", run.folder.name)
-                run_trials(experiment, run, ray_options, interruption, on_progress, on_notice)
+                mark_latest(folder)
+                search = Search(experiment, run, work, ray_options, scores)
+                run_trials(search, start, interruption, on_progress, on_notice)
         else:
-            runs_folder(experiment).link("latest", run.folder.name)
-            on_notice("Nothing is left to train. To go on, raise `stop` or `time_budget_s`.")
+            mark_latest(folder)
         if interruption.signal:
-            return Outcome(run, interruption.signal)
-        return _conclude(experiment, run, on_notice)
+            last = {n: trial.latest(scores.metric) for n, trial in run.trials.items()}
+            return Outcome(run, interruption.signal, last)
+        return _conclude(experiment, run, scores, on_notice)
 
 
-def _conclude(experiment: Experiment, run: RunRecord, on_notice: Callable[[str], None]) -> Outcome:
-    settings = experiment.settings
-    outcome = Outcome(run, standings=rank(run.trials.values(), settings.metric, settings.mode))
+def create_run(experiment: Experiment) -> RunRecord:
+    with located(experiment.file, experiment.name):
+        about = resuming.identity(experiment)
+        if start := starting_checkpoint(experiment):
+            about["restored_from"] = start.folder.path
+        return RunRecord.create(experiment.runs_folder, about, inputs.digests(experiment))
+
+
+def _conclude(
+    experiment: Experiment, run: RunRecord, scores: TrialScores, on_notice: Callable[[str], None]
+) -> Outcome:
+    trials, outcome = run.trials.values(), Outcome(run)
+    if reason := scores.why_fresh(trials):
+        on_notice(f"Ranking each trial on {FRESH_EPISODES} fresh episodes, since {reason}.")
+        outcome.ranked_on = "fresh episodes"
+    score = scores.among(trials)
+    outcome.scores = {trial.number: score(trial) for trial in trials}
+    outcome.standings = rank(trials, lambda t: outcome.scores[t.number], experiment.settings.mode)
     ranked = (trial for standing in outcome.standings for trial in standing.trials)
-    sound = (trial for trial in ranked if trial not in outcome.failures and trial.checkpoints())
-    outcome.best = next(sound, None)
-    if experiment.num_trials > 1:
-        rows = [standing.summary() for standing in outcome.standings]
-        run.folder.write("ranking.csv", as_csv([row.pop("settings") | row for row in rows]))
-    if outcome.best and experiment.num_trials > 1:
-        run.name_best(outcome.best)
+    sound = (trial for trial in ranked if not trial.broke and trial.checkpoints())
+    if experiment.num_trials == 1:
+        outcome.best = next(sound, None)
+        return outcome
+
+    if len({str(trial.params["env"]) for trial in trials}) > 1:
+        on_notice("The trials play different games, whose returns are not on one scale.")
+    outcome.best = next(
+        (trial for trial in sound if outcome.scores[trial.number] is not None), None
+    )
+    rows = [standing.summary() for standing in outcome.standings]
+    run.write_ranking(
+        [row.pop("settings") | row | {"ranked_on": outcome.ranked_on} for row in rows]
+    )
+    run.name_best(outcome.best)
+    if outcome.best:
         on_notice(f"Scoring the best team on {FRESH_EPISODES} fresh episodes.")
-        with outcome.best.checkpoints()[-1][0].local_copy() as checkpoint:
-            imports = modules_of(experiment, outcome.best)
-            request = scoring.Request(episodes=FRESH_EPISODES, seed=FRESH_SEED, imports=imports)
-            outcome.fresh_score = scoring.score(checkpoint, request).summary()
+        played = scores.play(outcome.best, VERDICT_SEED)
+        outcome.fresh_score = played.summary() if played else None
     return outcome
-
-
-def modules_of(experiment: Experiment, trial: TrialRecord) -> list[str]:
-    """The user's modules that must be named in order to load the trial's team."""
-    paths = [trial.params["env"], trial.params.get("model", {})]
-    found = [*experiment.settings.imports]
-    while paths:
-        path = paths.pop(0)
-        if isinstance(path, dict):
-            paths += path.values()
-        elif match := re.fullmatch(r"([A-Za-z_][\w.]*):[\w.]+", str(path)):
-            found.append(match[1])
-    return list(dict.fromkeys(found))

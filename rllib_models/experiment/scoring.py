@@ -1,21 +1,20 @@
 """Evaluating whatever a run has left: a saved team, or a stock algorithm's checkpoint."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from collectgame.from_pettingzoo import AdaptedGame
 from collectgame.to_pettingzoo import ParallelGame
+from rllib_models import saved
 from rllib_models.evaluation import Episodes, Evaluation, evaluate
-from rllib_models.saved import TEAM_FILE, find_in, find_team, read
+from rllib_models.runs.checkpoints import Checkpoint
+from rllib_models.runs.layout import read_json
+from rllib_models.runs.locate import find_playable, is_stock
+from rllib_models.storage import Where
 from rllib_models.team import Team, load
-
-STOCK_MARK = "stock.json"
-"""In the checkpoints of RLlib's default models, which make no saved team: their settings."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +32,11 @@ class Request:
 
 
 def score(
-    path: Path, request: Request, on_progress: Callable[[int], None] | None = None
+    where: Where, request: Request, on_progress: Callable[[int], None] | None = None
 ) -> Evaluation:
     """Evaluate the team or the stock checkpoint that a run, trial or checkpoint folder holds."""
-    checkpoint = stock_checkpoint(path)
-    team = None if checkpoint else load(path, request.imports)
+    file = find_playable(where)
+    team = None if is_stock(file) else load(file, request.imports)
 
     def play(episodes: int) -> Evaluation:
         terms = (episodes, request.seed, request.epsilon, request.explore, request.overrides)
@@ -45,8 +44,7 @@ def score(
             return evaluate(team, *terms, on_progress)
         from rllib_models.experiment.stock_evaluation import evaluate_checkpoint
 
-        assert checkpoint
-        return evaluate_checkpoint(checkpoint, *terms, on_progress)
+        return evaluate_checkpoint(Checkpoint(file.parent), request.imports, *terms, on_progress)
 
     if request.steps is None:
         return play(request.episodes)
@@ -75,17 +73,10 @@ def play_live(team: Team, request: Request) -> None:
         env.close()
 
 
-def stock_checkpoint(path: Path) -> Path | None:
-    """The newest stock checkpoint that `path` stands for. None, if a saved team is there."""
-    if path.is_dir() and (file := find_in(path, TEAM_FILE, STOCK_MARK)).name == STOCK_MARK:
-        return file.parent
-    return None
-
-
-def trained_with(path: Path) -> tuple[str, str]:
+def trained_with(where: Where) -> tuple[str, str]:
     """The algorithm and the game behind what `score` would evaluate."""
-    if checkpoint := stock_checkpoint(path):
-        params = json.loads((checkpoint / STOCK_MARK).read_bytes())
+    if is_stock(file := find_playable(where)):
+        params = read_json(file, "run", "env")
         return params["run"], params["env"]
-    description = read(find_team(path))[0]
+    description = saved.read(file)[0]
     return description.algorithm, description.game.name

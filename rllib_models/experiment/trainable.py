@@ -2,37 +2,87 @@
 
 import json
 import math
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from ray.tune import Trainable
+from ray.tune.utils.util import SafeFallbackEncoder
 
-from rllib_models.experiment import stock, stock_state, trial_config
-from rllib_models.experiment.scoring import STOCK_MARK
-from rllib_models.experiment.storage import Folder
-from rllib_models.runs.results import flatten
-from rllib_models.saved import TEAM_FILE
+from collectgame.settings import UsageError
+from rllib_models.experiment import ray_internals, stock, stock_state, trial_config
+from rllib_models.experiment.definition import CheckpointSettings
+from rllib_models.runs.checkpoints import Checkpoint
+from rllib_models.runs.layout import STOCK_FILE
+from rllib_models.runs.records import TrialRecord
+from rllib_models.runs.results import ITERATION, Result, flatten
+from rllib_models.storage import Location
 from rllib_models.training.learner import DivergedError
 
 
-class AlgorithmTrial(Trainable):
-    """An RLlib algorithm whose Tune config stays the plain dict that the user wrote."""
+class Assignment(NamedTuple):
+    """What all trials of a run are told. It may hold a login, so it is never written down."""
 
-    def setup(self, config: dict[str, Any]) -> None:
-        checked = trial_config.algorithm_config(config)
+    run_folder: Location
+    checkpoints: CheckpointSettings = CheckpointSettings()
+    start: Checkpoint | None = None
+    """For a trial that has no checkpoint of its own yet."""
+    seconds: float = math.inf
+    """After this long, a team algorithm cuts its iteration short."""
+
+
+class AlgorithmTrial(Trainable):
+    """An RLlib algorithm whose Tune config stays the plain dict that the user wrote.
+
+    It keeps its own checkpoints in its trial's folder, and always starts from the newest that is
+    whole. Tune only tells it when to save.
+    """
+
+    def setup(self, config: dict[str, Any], assignment: Assignment) -> None:
+        self.assignment, self.folder = assignment, assignment.run_folder / self.trial_name
+        self.deadline = time.monotonic() + assignment.seconds
         self.is_stock = config["run"] in stock.ALGORITHMS
+        self.algorithm: Any = None
+        self.earlier_seconds = 0.0
+
+    def train(self) -> Result:
+        # Tune could neither time a build that is made in `setup`, nor tell why it has failed.
+        if self.algorithm is None:
+            self.build()
+        self.result = super().train()
+        self.result["time_total_s"] += self.earlier_seconds
+        return self.result
+
+    def build(self) -> None:
+        if not self.folder.is_dir():
+            raise UsageError(
+                f"storage_path: the trial's node cannot see {self.folder}. Use a folder that all "
+                "nodes share, or a URI."
+            )
+        record = TrialRecord.read(self.folder)
+        own = record.sound_checkpoint()
+        checked = trial_config.algorithm_config(self.config)
         if self.is_stock:
             torch.set_num_threads(max(1, int(trial_config.bundles(checked)[0].get("CPU", 1))))
         # Without `storage`, it would leave an empty folder in ~/ray_results.
-        self.algorithm = checked.algo_class(config=checked, storage=self._storage)
+        self.algorithm = checked.algo_class(config=checked, storage=ray_internals.storage_of(self))
+        self.algorithm.deadline = self.deadline
+        if start := own or self.assignment.start:
+            result = record.result_of(own) if own else start.result()
+            with start.folder.downloaded(self.logdir) as folder:
+                self.algorithm.load_checkpoint(str(folder))
+                if self.is_stock:
+                    stock_state.restore(self.algorithm, folder, result)
+            self.earlier_seconds = result.get("time_total_s", 0.0)
 
-    def step(self) -> dict[str, Any]:
+    def step(self) -> Result:
         try:
             result = self.algorithm.train()
         except AssertionError:
-            if stock_state.has_nan_priorities(self.algorithm):
+            # Prioritized replay fails an assertion once a NaN loss has reached it.
+            if not math.isfinite(ray_internals.total_priority(self.algorithm.local_replay_buffer)):
                 raise DivergedError("The TD errors are NaN. Try a lower lr.") from None
             raise
         # Stock learners go on after a NaN. APPO and IMPALA also report one while they wait.
@@ -45,30 +95,27 @@ class AlgorithmTrial(Trainable):
         for name, weights in flatten(self.algorithm.learner_group.get_weights()).items():
             if isinstance(weights, np.ndarray) and not np.isfinite(weights).all():
                 raise DivergedError(f"The weights {name} are not finite. Try a lower lr.")
-        return result
+        return result | {ITERATION: self.algorithm.iteration}
 
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        self.algorithm.save_checkpoint(checkpoint_dir)
-        if self.is_stock:
-            stock_state.save_replay(self.algorithm, Path(checkpoint_dir))
-        if (team := Path(checkpoint_dir, TEAM_FILE)).exists():
-            self.last_file = (TEAM_FILE, team.read_bytes())
-            team.unlink()
-        else:
-            self.last_file = (STOCK_MARK, json.dumps(self.config).encode())
-
-    def save(self, checkpoint_dir: str | None = None) -> Any:
-        # Tune copies a checkpoint into storage bit by bit. The file by which it is found goes last
-        # and at once, so that a kill at any moment leaves no damaged team.
-        saved = super().save(checkpoint_dir)
-        stored = saved.checkpoint
-        Folder(stored.filesystem, stored.path, stored.path).write(*self.last_file)
-        return saved
-
-    def load_checkpoint(self, checkpoint_dir: str) -> None:
-        self.algorithm.load_checkpoint(checkpoint_dir)
-        if self.is_stock:
-            stock_state.finish_restoring(self.algorithm, Path(checkpoint_dir))
+    def save(self, checkpoint_dir: None = None) -> Any:
+        with Checkpoint.writing(self.folder, as_logged(self.result), self.logdir) as folder:
+            self.algorithm.save_checkpoint(str(folder))
+            if self.is_stock:
+                stock_state.save(self.algorithm, folder)
+            if not Checkpoint(Location.at(folder)).team():
+                Path(folder, STOCK_FILE).write_text(json.dumps(self.config), "utf-8")
+            if self.algorithm.config.num_learners:  # RLlib ignores a remote learner's errors.
+                Checkpoint(Location.at(folder)).verify()
+        if keep := (kept := self.assignment.checkpoints).num_to_keep:
+            by = (kept.checkpoint_score_attribute, kept.checkpoint_score_order)
+            TrialRecord.read(self.folder).prune(keep, *by)
+        return ray_internals.nothing_to_keep()
 
     def cleanup(self) -> None:
-        self.algorithm.stop()
+        if self.algorithm is not None:
+            self.algorithm.stop()
+
+
+def as_logged(result: Result) -> Result:
+    """A result in JSON values."""
+    return json.loads(json.dumps(result, cls=SafeFallbackEncoder))

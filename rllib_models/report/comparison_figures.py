@@ -12,10 +12,10 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from collectgame.settings import UsageError, suggest
+from rllib_models.compare.groups import Group, differing, gather, in_words, printable
+from rllib_models.compare.rows import RETURN, Comparison, Row
+from rllib_models.compare.tables import heading
 from rllib_models.explain.intervals import Interval, interval
-from rllib_models.report.comparison import RETURN, Comparison, Row
-from rllib_models.report.comparison_groups import Group, differing, gather, in_words, printable
-from rllib_models.report.comparison_tables import heading
 from rllib_models.report.plates import BLUE, GOLD, GREEN, INK, ORANGE, PINK, SKY, Plate, styled
 from rllib_models.runs.results import RETURN as RETURN_KEY
 

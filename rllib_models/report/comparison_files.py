@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from rllib_models.compare import tables
+from rllib_models.compare.rows import Comparison
 from rllib_models.report import comparison_figures as figures
-from rllib_models.report import comparison_tables as tables
-from rllib_models.report.comparison import Comparison
-from rllib_models.report.runs import Where
-from rllib_models.report.runs_file import prepare_folder
 from rllib_models.runs.results import RETURN
+from rllib_models.storage import Where, prepare_folder
 
 
 def write_comparison(

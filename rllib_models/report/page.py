@@ -7,7 +7,6 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
@@ -18,7 +17,7 @@ from rllib_models.report.figures import figures
 from rllib_models.report.film import data_url
 from rllib_models.report.plates import Plate, styled
 from rllib_models.report.replay import replay
-from rllib_models.saved import write
+from rllib_models.storage import Location
 from rllib_models.team import Team
 
 DPI = 170
@@ -55,7 +54,7 @@ def write_page(
         pictures={name: _picture(plate) for name, plate in plates.items()},
         replay=base64.b64encode(packed).decode(),
     )
-    write(Path(path).expanduser(), page.encode(errors="replace"))
+    Location.at(path).write_bytes(page.encode(errors="replace"))
 
 
 def _model(team: Team) -> str:

@@ -1,25 +1,27 @@
 """The training loop that TeamDQN, TeamIQN and TeamPPO share."""
 
 import copy
+import math
+import time
 from collections import deque
 from collections.abc import Collection
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
-from pyarrow.fs import FileSystem
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from collectgame.padding import own_part
 from rllib_models import saved
+from rllib_models.runs.checkpoints import Checkpoint
+from rllib_models.runs.layout import HISTORY, TEAM_FILE
+from rllib_models.runs.results import ITERATION, STEPS
 from rllib_models.training.learner import TeamLearner
 from rllib_models.training.milestones import Milestones
-from rllib_models.training.modules import policy_weights, write_file
+from rllib_models.training.modules import location, policy_weights
 from rllib_models.training.play import Fragment
 from rllib_models.training.results import Episode, episodes_in, log_counters, log_episodes
-from rllib_models.training.runner import STEPS
 from rllib_models.training.threads import configure_torch
 
 
@@ -27,6 +29,8 @@ class TeamAlgorithm(Algorithm):
     """Runners play, the learner learns, and so on in turn: one seed gives one result."""
 
     name: str
+    deadline = math.inf
+    """On `time.monotonic`'s clock. An iteration that is still going then is cut short."""
     _resumed = ("steps", "recent", "counts", "milestones")
 
     def setup(self, config: Any) -> None:
@@ -64,6 +68,8 @@ class TeamAlgorithm(Algorithm):
             for fragment in fragments:
                 self.counts += fragment.counts
                 work.append(fragment._replace(experience=None, counts=0))
+            if time.monotonic() > self.deadline:
+                break
         self.milestones.offer(self.steps, self.team_file)
         self._log(work)
 
@@ -89,18 +95,15 @@ class TeamAlgorithm(Algorithm):
         return super().get_module(owners.get(module_id, module_id))
 
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:
-        if path is not None and filesystem is None:
-            filesystem, path = FileSystem.from_uri(
-                path if "://" in str(path) else Path(path).resolve()
-            )
-        folder = Path(super().save_to_path(path, filesystem=filesystem, **kwargs))
-        files = {
-            folder / saved.HISTORY / f"team_{steps:012}.safetensors": content
-            for steps, content in self.milestones.teams.items()
-        }
-        for file, content in (files | {folder / saved.TEAM_FILE: self.team_file()}).items():
-            write_file(filesystem, file, content)
-        return str(folder)
+        if path is not None:
+            path, filesystem = (given := location(path, filesystem)).path, given.filesystem
+        written = super().save_to_path(path, filesystem=filesystem, **kwargs)
+        folder = location(written, filesystem)
+        for steps, content in self.milestones.teams.items():
+            (folder / HISTORY / f"team_{steps:012}.safetensors").write_bytes(content)
+        (folder / TEAM_FILE).write_bytes(self.team_file())
+        Checkpoint(folder).seal({STEPS: self.steps, ITERATION: self.iteration})
+        return written
 
     def get_state(
         self,
@@ -124,10 +127,14 @@ class TeamAlgorithm(Algorithm):
         self._hand_out_weights(self.env_runner_group)
 
     def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
-        # RLlib would load the weights whose names it knows, and skip the others in silence.
-        if (team := Path(path, saved.TEAM_FILE)).is_file():
+        # RLlib would skip in silence the parts that are missing, and weights of other names.
+        checkpoint = Checkpoint(location(path, kwargs.get("filesystem")))
+        if not kwargs.get("component"):
+            checkpoint.verify()
+        if team := checkpoint.team():
             self.config.check_restorable(saved.read(team)[0].model)
-        super().restore_from_path(path, *args, **kwargs)
+        kwargs["filesystem"] = checkpoint.folder.filesystem
+        super().restore_from_path(checkpoint.folder.path, *args, **kwargs)
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
         """Replay lives in the learner, beside the updates that read it."""

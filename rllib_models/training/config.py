@@ -12,6 +12,7 @@ from ray.tune.utils import merge_dicts
 from ray.util import log_once
 
 from collectgame.batched import BatchedGame
+from collectgame.credentials import refuse_literals, without_secrets
 from collectgame.registry import make_games
 from collectgame.settings import UsageError, suggest
 from rllib_models import saved
@@ -70,6 +71,11 @@ class TeamConfig(AlgorithmConfig):
             measures = self.learner_class.measures(blueprint)
             return result_keys(game, blueprint, measures, bool(self.evaluation_interval))
 
+    def environment(self, *args: Any, **values: Any) -> Self:
+        if isinstance(values.get("env_config"), Mapping):
+            refuse_literals(values["env_config"], "env_config")
+        return super().environment(*args, **values)
+
     def training(self, **values: Any) -> Self:
         for name in values:
             if name not in self.keys_in_effect() | {"learner_class"}:
@@ -85,6 +91,7 @@ class TeamConfig(AlgorithmConfig):
         """As RLlib's, but a misspelt key is refused."""
         if config_dict.keys() >= {"train_batch_size", "train_batch_size_per_learner"}:
             raise UsageError("train_batch_size_per_learner is train_batch_size here. Keep one.")
+        refuse_literals(config_dict.get("env_config") or {}, "env_config")
         others = {}
         for key, value in config_dict.items():
             name = self._translate_special_keys(key, warn_deprecated=False)
@@ -147,7 +154,7 @@ class TeamConfig(AlgorithmConfig):
         names = {"seed", "optimizer", "num_envs_per_env_runner", "replay_buffer_config"}
         with closing(self.make_games(1)) as game:
             return self.settings.model_dump(include=names) | {
-                "game": saved.Game.of(game).model_dump(mode="json"),
+                "game": without_secrets(saved.Game.of(game).model_dump(mode="json")),
                 "model": self.design(game).model_dump(mode="json"),
             }
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
+from collectgame.credentials import without_secrets
 from rllib_models.fused.optimizers import flatten, step
 from rllib_models.networks.blueprint import ENCODERS, Blueprint
 from rllib_models.training.modules import connect
@@ -107,6 +108,8 @@ class TeamLearner(TorchLearner):
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
+        if "origin" in state:
+            state["origin"] = without_secrets(state["origin"])  # Format 1 may hold them.
         if state.get("origin", self.origin) != self.origin:
             state = {key: value for key, value in state.items() if key == "rl_module"}
         super().set_state(state)

@@ -11,10 +11,10 @@ from ray.util import log_once
 from torch import Tensor, cat
 
 from collectgame.settings import UsageError
-from rllib_models import saved
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.heads import PPOHead
 from rllib_models.networks.team import TeamNetwork
+from rllib_models.storage import Location
 
 # RLModule's constructor builds a deprecated object of its own, and then warns our users about it.
 log_once("RLModule(config=[RLModuleConfig object])")
@@ -62,11 +62,8 @@ def policy_weights(state: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]
     }
 
 
-def write_file(filesystem: FileSystem | None, path: Path, content: bytes) -> None:
-    """Add a file to a checkpoint. It appears whole or not at all, in object stores too."""
+def location(path: Any, filesystem: FileSystem | None) -> Location:
+    """The place that RLlib's `path` and `filesystem` name."""
     if filesystem is None or isinstance(filesystem, LocalFileSystem):
-        saved.write(path, content)
-    else:
-        filesystem.create_dir(path.parent.as_posix())
-        with filesystem.open_output_stream(path.as_posix()) as stream:
-            stream.write(content)
+        return Location.at(path)
+    return Location(Path(path).as_posix(), filesystem, str(path))

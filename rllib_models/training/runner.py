@@ -11,13 +11,12 @@ from ray.rllib.utils.checkpoints import Checkpointable
 
 from rllib_models.actor import Actor
 from rllib_models.evaluation import AT_ONCE, Episodes
+from rllib_models.runs.results import STEPS
 from rllib_models.training.modules import connect
 from rllib_models.training.play import Fragment, Play, record_rollout, record_transitions
 from rllib_models.training.results import episodes_in, log_counters, log_episodes
 from rllib_models.training.settings import PPOSettings, value_at
 from rllib_models.training.threads import configure_torch
-
-STEPS = "num_env_steps_sampled_lifetime"
 
 
 class TeamRunner(EnvRunner, Checkpointable):

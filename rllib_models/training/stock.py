@@ -11,6 +11,7 @@ from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.tune.registry import register_env, register_trainable
 
 from collectgame.batched import BatchedGame
+from collectgame.credentials import refuse_literals
 from collectgame.registry import OWN_GAMES, make_env, make_games
 from collectgame.settings import UsageError
 from collectgame.to_pettingzoo import ParallelGame
@@ -19,6 +20,7 @@ from rllib_models.networks.blueprint import Head
 from rllib_models.networks.design import CORES, design_team
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 from rllib_models.training.stock_modules import StockModule, StockTeam, note_progress
+from rllib_models.training.stock_returns import ParallelTally, log_return, report_own_return
 
 
 class StockEnv(ParallelPettingZooEnv):
@@ -30,13 +32,19 @@ class StockEnv(ParallelPettingZooEnv):
         super().__init__(make_env(self.name, dict(env_config)))
         self.agents = list(self.par_env.agents)
         self.possible_agents = list(self.par_env.possible_agents)
+        self.tally = ParallelTally(self.par_env)
 
     @classmethod
     def of(cls, name: str) -> type:
         return type(cls.__name__, (cls,), {"name": name})
 
+    def reset(self, **terms: Any) -> tuple[Any, ...]:
+        self.tally.restart()
+        return super().reset(**terms)
+
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
         observations, rewards, terminated, truncated, infos = self.par_env.step(actions)
+        self.tally.add(rewards, infos)
         # RLlib's own test misses an episode whose last agents end in different ways.
         over, cut = not self.par_env.agents, any(truncated.values())
         terminated["__all__"], truncated["__all__"] = over and not cut, over and cut
@@ -66,6 +74,7 @@ def module_spec(
     if isinstance(env, str) != (env_config is not None):
         raise UsageError("Give module_spec a game, or a game's name and its env_config (or {}).")
     if isinstance(env, str):
+        refuse_literals(env_config or {}, "env_config")
         with closing(make_games(env, env_config or {}, 1)) as game:
             return _spec(game, given, Head(kind="ppo"))
     if not isinstance(env, ParallelGame):
@@ -96,7 +105,8 @@ def team_config(run: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         "policies": set(game.agents),
         "policy_mapping_fn": lambda agent, *_, **__: agent,
         "rl_module_spec": spec,
-        "callbacks_on_train_result": note_progress,
+        "callbacks_on_episode_end": log_return,
+        "callbacks_on_train_result": [note_progress, report_own_return],
     }
 
 

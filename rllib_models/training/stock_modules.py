@@ -1,6 +1,5 @@
 """Our policies behind the interfaces that RLlib's own DQN and PPO ask of an RLModule."""
 
-from pathlib import Path
 from typing import Any
 
 from gymnasium.spaces import Discrete
@@ -15,9 +14,8 @@ from torch import Tensor
 from collectgame.settings import UsageError
 from rllib_models import saved
 from rllib_models.networks.blueprint import Blueprint
-from rllib_models.training.modules import PolicyModule, policy_weights, write_file
-
-IN_CHECKPOINT = ("learner_group", "learner", "rl_module")
+from rllib_models.runs.layout import MODULES, TEAM_FILE
+from rllib_models.training.modules import PolicyModule, location, policy_weights
 
 
 class StockModule(PolicyModule):
@@ -87,9 +85,9 @@ class StockTeam(MultiRLModule):
         super().setup()
 
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:
-        folder = root = Path(super().save_to_path(path, filesystem=filesystem, **kwargs))
-        if folder.parts[-3:] == IN_CHECKPOINT:
-            root = folder.parents[2]
+        folder = super().save_to_path(path, filesystem=filesystem, **kwargs)
+        # A learner on another node saves into a scratch folder. Its team stays beside the modules.
+        root = location(folder.removesuffix(f"/{MODULES}"), filesystem)
         blueprint = next(iter(self.values())).blueprint
         description = saved.Description(
             game=self.model_config["game"],
@@ -99,8 +97,8 @@ class StockTeam(MultiRLModule):
             steps_trained=self.steps_trained,
         )
         content = saved.encode(description, policy_weights(self.get_state()), {})
-        write_file(filesystem, root / saved.TEAM_FILE, content)
-        return str(folder)
+        (root / TEAM_FILE).write_bytes(content)
+        return folder
 
 
 def note_progress(*, algorithm: Any, result: dict[str, Any], **_: Any) -> None:

@@ -11,8 +11,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rllib_models.cli import main
-
 PATIENCE = 400
 
 
@@ -103,17 +101,3 @@ def project(tmp_path):
     for command in project.commands:
         if command.process.poll() is None:
             command.kill()
-
-
-@pytest.fixture
-def rllib(capsys, tmp_path, monkeypatch):
-    """Run the command in this process. Returns its status, standard output and standard error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-
-    def rllib(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main([str(argument) for argument in arguments])
-        return exit.value.code, *capsys.readouterr()
-
-    return rllib

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from collectgame.yaml_file import parse_yaml
-from rllib_models.cli.example import examples
 from rllib_models.cli.printing import progress_bar
-from rllib_models.experiment.scoring import stock_checkpoint
+from rllib_models.experiment.examples import examples
+from rllib_models.runs.locate import find_playable
 
 TWO = """\
 a: {run: TeamDQN, env: collect_v0, config: {seed: {grid_search: [0, 1]}, num_workers: 0}}
@@ -91,6 +91,7 @@ def test_rays_own_flags_make_an_experiment(rllib):
         ("train file two.yaml --framework tf2", "Use torch"),
         ("train file two.yaml --ray-address auto --ray-num-cpus 2", "Leave them out"),
         ("train file two.yaml --storage-path two.yaml", "cannot be written"),
+        ("train file two.yaml --ray-num-gpus 400", "--ray-num-gpus is 400, but this machine has"),
         ("example run quickstrat", "Did you mean 'quickstart'"),
         ("evaluate nowhere", "no team at nowhere"),
     ],
@@ -134,9 +135,12 @@ def test_a_run_of_teams_and_stock_models_stands_for_its_best_trial_or_for_none(r
         (tmp_path / file).parent.mkdir(parents=True)
         (tmp_path / file).touch()
     assert "several trials" in rllib("evaluate", tmp_path)[2]
-    for best, checkpoint in (("a", None), ("b", tmp_path / "b/checkpoint_1")):
+    for best, file in (
+        ("a", "a/checkpoint_0/team.safetensors"),
+        ("b", "b/checkpoint_1/stock.json"),
+    ):
         (tmp_path / "best.json").write_text(json.dumps({"trial": best}))
-        assert stock_checkpoint(tmp_path) == checkpoint
+        assert find_playable(tmp_path).path == str(tmp_path / file)
     (tmp_path / "best.json").write_text("{")
     assert "best.json is damaged" in rllib("evaluate", tmp_path)[2]
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from rllib_models import saved
-from rllib_models.cli import main
+from rllib_models.runs.layout import TEAM_FILE
+from rllib_models.storage import Location
 
 
 def result(steps, value, seed):
@@ -42,8 +43,8 @@ def make_trial(tmp_path):
             description, weights, _ = saved.read(team.path)
             changes = {"steps_trained": steps, "seed": seed, "settings": recorded}
             description = description.model_copy(update=changes)
-            file = folder / "checkpoint_000000" / saved.TEAM_FILE
-            saved.write(file, saved.encode(description, weights, {}))
+            file = folder / "checkpoint_000000" / TEAM_FILE
+            Location.at(file).write_bytes(saved.encode(description, weights, {}))
         return folder
 
     return make
@@ -52,16 +53,3 @@ def make_trial(tmp_path):
 @pytest.fixture
 def results(tmp_path):
     return tmp_path / "results"
-
-
-@pytest.fixture
-def rllib(capsys, tmp_path, monkeypatch):
-    """Run the command in this process. Gives its exit code, its output and its messages."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as end:
-            main([str(argument) for argument in arguments])
-        return end.value.code, *capsys.readouterr()
-
-    return run

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collectgame.settings import UsageError
-from rllib_models.report.comparison import compare, compare_trials
-from rllib_models.report.runs import read_trial
-from rllib_models.report.runs_file import Score, Trial, canonical
+from rllib_models.compare.rows import compare_trials
+from rllib_models.report.comparison import compare
+from rllib_models.runs.scores_file import Score, Trial, canonical
+from rllib_models.runs.summaries import read_trial
 
 
 def returns(comparison):
@@ -129,14 +130,14 @@ def test_mistakes_name_their_cause(make_trial, tmp_path):
         compare([tmp_path])
     with pytest.raises(UsageError, match="There is no team at"):
         compare([tmp_path / "absent"])
-    (file := tmp_path / "a.scores.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(UsageError, match=r"format 2.*Upgrade"):
+    (file := tmp_path / "a.scores.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(UsageError, match=r"format 3.*Upgrade"):
         compare([file])
     ((folder := make_trial()) / "params.json").write_text("[1")
-    with pytest.raises(UsageError, match=r"params\.json cannot be read"):
+    with pytest.raises(UsageError, match=r"params\.json is damaged"):
         compare([folder])
     (folder / "params.json").unlink()
-    with pytest.raises(UsageError, match="holds no trial"):
+    with pytest.raises(UsageError, match=r"params\.json is missing"):
         compare([folder / "result.json"])
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from rllib_models.report import comparison_tables as tables
-from rllib_models.report.comparison import compare, compare_trials
+from rllib_models.compare import tables
+from rllib_models.compare.rows import compare_trials
+from rllib_models.report.comparison import compare
 from rllib_models.report.comparison_figures import channel_curves, channel_settings, learning_curves
-from rllib_models.report.runs import read_trial
-from rllib_models.report.runs_file import Score
+from rllib_models.runs.scores_file import Score
+from rllib_models.runs.summaries import read_trial
 
 NAMES = ["=1+1", "<img src=x> &amp; **b**|`c`", "[a](b) ~~c~~", r"_$\bad{$_ 5% #^", "@x", "+y"]
 

@@ -6,9 +6,9 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rllib_models.experiment.ranking import rank
-from rllib_models.experiment.records import TrialRecord
 from rllib_models.experiment.space import Space, describe
+from rllib_models.runs.ranking import rank
+from rllib_models.runs.records import TrialRecord
 
 RANDOM = {
     "lr": {"loguniform": [1e-5, 1e-1]},
@@ -62,21 +62,27 @@ def trial(lr, seed, *scores, status="finished"):
     return TrialRecord(0, None, {"lr": lr, "seed": seed}, {}, status, results=results)
 
 
+def last_score(trial):
+    return trial.latest("score")
+
+
 def test_settings_are_ranked_by_their_mean_and_not_by_a_lucky_seed():
     trials = [trial(1, 0, 10), trial(1, 1, 0), trial(2, 0, 99, 6), trial(2, 1, 8, math.nan)]
-    steady, lucky = rank(trials, "score", "max")
+    steady, lucky = rank(trials, last_score, "max")
     assert (steady.point, steady.mean, steady.std) == ({"lr": 2}, 7, math.sqrt(2))
     assert steady.trials[0].point["seed"] == 1
     assert (lucky.point, lucky.mean) == ({"lr": 1}, 5)
-    assert rank(trials, "score", "min")[0].trials[0].point == {"lr": 1, "seed": 1}
+    assert rank(trials, last_score, "min")[0].trials[0].point == {"lr": 1, "seed": 1}
 
 
-def test_settings_that_were_stopped_or_broke_rank_below_those_that_finished():
+def test_settings_that_were_stopped_lack_a_score_or_broke_rank_below_those_that_finished():
     trials = [
         trial(1, 0, 100),
         trial(1, 1, 100, status="diverged"),
         trial(2, 0, 50, status="stopped early"),
         trial(3, 0),
         trial(4, 0, -5),
+        trial(5, 0, 200),
+        trial(5, 1, math.inf),
     ]
-    assert [standing.point["lr"] for standing in rank(trials, "score", "max")] == [4, 3, 2, 1]
+    assert [standing.point["lr"] for standing in rank(trials, last_score, "max")] == [4, 2, 5, 3, 1]

@@ -1,84 +1,117 @@
-"""What needs a running Ray but not the command. One Ray serves all of it."""
-
-import json
-import os
-from unittest import mock
+"""Sweeps under the real Tune. One Ray serves all of it."""
 
 import numpy as np
 import pytest
+from ray.tune import Trainable
 
-from rllib_models.experiment import scoring, tuning
-from rllib_models.experiment.cluster import RayOptions, local_ray
+from rllib_models.experiment import recorder, tuning
+from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.interruption import Interruption
-from rllib_models.experiment.records import RunRecord
-from rllib_models.experiment.search import Search, unfinished
-from rllib_models.experiment.trainable import AlgorithmTrial
-from rllib_models.runs.results import RETURN
-from rllib_models.training.learner import DivergedError
+from rllib_models.experiment.run import create_run, run_experiment
+from rllib_models.experiment.scheduler import ResumableASHA
+from rllib_models.experiment.search import Search
+from rllib_models.experiment.trial_scores import TrialScores
+from rllib_models.runs.records import RunRecord
+from rllib_models.runs.results import RETURN, STEPS
 
-
-@pytest.fixture(scope="module", autouse=True)
-def ray_running(tmp_path_factory):
-    home = str(tmp_path_factory.mktemp("home"))
-    with (
-        mock.patch.dict(os.environ, HOME=home, WANDB_ERROR_REPORTING="false"),
-        local_ray(num_cpus=2),
-    ):
-        yield
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 @pytest.fixture
-def train(tmp_path, monkeypatch):
-    """Run an experiment under Tune, with an algorithm that returns its `gamma` as its reward."""
-    from ray.tune import Trainable
+def sweep(tmp_path, monkeypatch):
+    """Run or resume an experiment, with an algorithm that returns its `gamma` as its reward."""
 
     class Instant(Trainable):
-        def step(self):
-            return {"env_runners": {"episode_return_mean": self.config["gamma"]}}
+        # It imports little, so that its workers start quickly.
+        def setup(self, config, assignment):
+            from rllib_models.runs.records import TrialRecord
 
-        def save_checkpoint(self, _):
-            return {"saved": True}
+            self.folder = assignment[0] / self.trial_name
+            self.done = TrialRecord.read(self.folder).steps // 100
+
+        def step(self):
+            import time
+
+            self.done += 1
+            while self.config["gamma"] == 0 and self.done == 2:
+                time.sleep(1)
+            self.result = {"training_iteration": self.done, STEPS: 100 * self.done}
+            return self.result | {"env_runners": {"episode_return_mean": self.config["gamma"]}}
+
+        def save(self):
+            from rllib_models.experiment.ray_internals import nothing_to_keep
+            from rllib_models.runs.checkpoints import Checkpoint
+
+            with Checkpoint.writing(self.folder, self.result, self.logdir) as folder:
+                (folder / "state").touch()
+            return nothing_to_keep()
 
     monkeypatch.setattr(tuning, "AlgorithmTrial", Instant)
+    monkeypatch.setattr(tuning, "Assignment", lambda folder, *_: [folder])
 
-    def train(run=None, **keys):
+    def sweep(**keys):
         keys |= {"run": "TeamDQN", "env": "CartPole-v1", "storage_path": str(tmp_path)}
+        notices = []
         experiment = Experiment.parse("x", keys)
-        run = RunRecord.read((run or RunRecord.create(experiment)).folder)
-        tuning.run_trials(experiment, run, RayOptions(), Interruption(), id, print)
-        return experiment, RunRecord.read(run.folder)
+        outcome = run_experiment(experiment, RayOptions(), resume=True, on_notice=notices.append)
+        return RunRecord.read(outcome.run.folder), "\n".join(notices)
 
-    return train
+    return sweep
 
 
-def test_asha_stops_poor_trials_and_remembers_its_rungs_after_a_resume(train):
+def test_asha_stops_poor_trials_remembers_its_rungs_and_ends_at_max_t(sweep, monkeypatch):
     keys = {
-        "stop": {"training_iteration": 6},
         "scheduler": "ASHA",
-        "scheduler_config": {"grace_period": 2, "reduction_factor": 2},
-        "max_concurrent_trials": 1,
+        "scheduler_config": {"grace_period": 2, "reduction_factor": 2, "max_t": 6},
+        "config": {"gamma": {"choice": [0.9, 0.1]}},
     }
-    _, run = train(config={"gamma": {"grid_search": [0.9]}}, **keys)
-    _, run = train(run, config={"gamma": {"grid_search": [0.9, 0.1]}}, **keys)
+    monkeypatch.setattr(
+        "rllib_models.experiment.space.Space.draw", lambda _, __, n, *___: {"gamma": [0.9, 0.1][n]}
+    )
+    sweep(**keys)
+    sweep(num_samples=2, **keys)
+    run, notices = sweep(num_samples=2, **keys)
+    assert "Nothing is left to train: 1 trial reached" in notices
     good, poor = run.trials.values()
     assert (good.status, len(good.results)) == ("finished", 6)
     assert (poor.status, len(poor.results)) == ("stopped early", 2)
     for trial in (good, poor):
-        assert [result for _, result in trial.checkpoints()] == trial.results[-1:]
+        assert trial.result_of(trial.checkpoints()[-1]) == trial.results[-1]
 
 
-def test_a_time_budget_ends_with_a_checkpoint_and_stays_spent(train):
-    experiment, run = train(config={"gamma": 0.5}, time_budget_s=0.5)
-    [(_, saved)] = run.trials[0].checkpoints()
-    assert saved is run.trials[0].results[-1]
-    assert unfinished(experiment, run) == []
+def test_ashas_brackets_are_the_same_after_a_resume(tmp_path):
+    keys = {"run": "PPO", "env": "CartPole-v1", "storage_path": str(tmp_path), "scheduler": "asha"}
+    experiment = Experiment.parse("x", keys | {"scheduler_config": {"brackets": 3, "max_t": 64}})
+    run = create_run(experiment)
+    for number in range(40):
+        run.add(number, {}, {}).results = [{"training_iteration": 16, RETURN: number}]
+    # Each bracket's line shows the cutoff that its own trials have set.
+    [brackets] = {ResumableASHA(experiment, run).debug_string() for _ in range(3)}
+    assert all("16.000: None" not in line for line in brackets.splitlines()[1:])
 
 
-def test_wandb_gets_the_results_offline(train, tmp_path):
+def test_a_time_budget_ends_with_a_checkpoint_and_stays_spent(sweep):
+    run, _ = sweep(config={"gamma": 0.5}, time_budget_s=0.5)
+    trial = run.trials[0]
+    assert trial.result_of(trial.checkpoints()[-1]) == trial.results[-1]
+    assert "`time_budget_s` is spent" in sweep(config={"gamma": 0.5}, time_budget_s=0.5)[1]
+
+
+def test_a_hung_trial_is_given_up_after_the_time_budget(sweep, monkeypatch):
+    monkeypatch.setattr(recorder, "GRACE_SECONDS", 4)
+    [trial] = sweep(config={"gamma": 0}, time_budget_s=2)[0].trials.values()
+    assert trial.status == "failed" and "whether the game hangs" in trial.error
+    assert len(trial.checkpoints()) == 1
+
+
+def test_tensorboard_counts_steps_and_wandb_gets_the_results_offline(sweep, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     wandb = {"project": "test", "mode": "offline"}
-    train(config={"gamma": 0.625}, stop={"training_iteration": 2}, wandb=wandb)
-    [log] = tmp_path.glob("x/*/wandb/offline-run-*/*.wandb")
+    run, _ = sweep(config={"gamma": 0.625}, stop={"training_iteration": 3}, wandb=wandb)
+    events = EventAccumulator(run.trials[0].folder.path).Reload()
+    assert [event.step for event in events.Scalars(f"ray/tune/{RETURN}")] == [100, 200, 300]
+    [log] = tmp_path.glob("x/2*/wandb/offline-run-*/*.wandb")
     assert b"episode_return_mean" in log.read_bytes()
     assert b"0.625" in log.read_bytes()
 
@@ -89,8 +122,8 @@ def test_optuna_is_told_the_mean_over_seeds_in_the_direction_of_mode(tmp_path):
     experiment = Experiment.parse(
         "x", {"run": "PPO", "env": "CartPole-v1", "config": config} | keys
     )
-    run = RunRecord.create(experiment)
-    search = Search(experiment, run, RayOptions())
+    run = create_run(experiment)
+    search = Search(experiment, run, [], RayOptions(), TrialScores(experiment, print))
     for number in range(60):
         trial = search._begin(number)
         misleading = 5 * trial.point["gamma"] * (1 if trial.point["seed"] else -1)
@@ -99,86 +132,3 @@ def test_optuna_is_told_the_mean_over_seeds_in_the_direction_of_mode(tmp_path):
     gammas = np.array([trial.point["gamma"] for trial in run.trials.values()])
     assert (gammas[::2] == gammas[1::2]).all()
     assert np.median(abs(gammas[30:] - 0.7)) < 0.1
-
-
-def test_stock_ppo_restores_its_remote_runner_and_can_be_evaluated(tmp_path):
-    params = {"run": "PPO", "env": "CartPole-v1", "seed": 0, "num_env_runners": 1, "lr": 0.01}
-    params |= {"train_batch_size": 500, "num_epochs": 4, "model": {"fcnet_hiddens": [16]}}
-    trial = AlgorithmTrial(params | {"observation_filter": "MeanStdFilter"})
-
-    def remote_weights():
-        group = trial.algorithm.env_runner_group
-        return group.foreach_env_runner(lambda r: r.module.get_state(), local_env_runner=False)[0]
-
-    try:
-        for _ in range(3):
-            trial.train()
-        checkpoint = tmp_path / "checkpoint_000000"
-        trial.save(str(checkpoint))
-        saved = remote_weights()
-        trial.train()
-        assert any((saved[name] != later).any() for name, later in remote_weights().items())
-        trial.restore(str(checkpoint))
-        np.testing.assert_equal(remote_weights(), saved)
-    finally:
-        trial.stop()
-
-    returns = scoring.score(tmp_path, scoring.Request(episodes=10)).figures["episode_return"]
-    assert returns.mean() > 40  # An untrained policy that always pushes one way scores 9.
-    assert len(set(returns)) > 1
-    short = scoring.Request(steps=12, overrides={"env_config": {"max_episode_steps": 5}})
-    assert scoring.score(tmp_path, short).figures["episode_len"].tolist() == [5, 5, 5]
-
-
-def test_stock_dqn_keeps_its_replay_and_fails_on_a_nan(tmp_path):
-    params = {"run": "DQN", "env": "FrozenLake-v1", "min_sample_timesteps_per_iteration": 60}
-    params |= {"num_steps_sampled_before_learning_starts": 50, "model": {"fcnet_hiddens": [8]}}
-    first, second = AlgorithmTrial(dict(params)), AlgorithmTrial(dict(params))
-    first.train()
-    first.save(str(tmp_path))
-    second.restore(str(tmp_path))
-    assert second.train()["training_iteration"] == 2
-    assert second.algorithm.local_replay_buffer.get_added_timesteps() == 120
-    # The callbacks of its training are not needed to play it.
-    (tmp_path / scoring.STOCK_MARK).write_text(json.dumps(params | {"callbacks": "gone:Mine"}))
-    assert scoring.score(tmp_path, scoring.Request(episodes=3)).summary()["episodes"] == 3
-
-    for episode in second.algorithm.local_replay_buffer.episodes:
-        episode.rewards.data[:] = [float("nan")] * len(episode.rewards.data)
-    with pytest.raises(DivergedError):
-        second.train()
-
-
-@pytest.mark.parametrize("run", ["APPO", "IMPALA"])
-def test_asynchronous_algorithms_learn_without_a_remote_learner(run):
-    params = {"run": run, "env": "CartPole-v1", "train_batch_size": 50}
-    trial = AlgorithmTrial(
-        params | {"min_time_s_per_iteration": 0, "model": {"fcnet_hiddens": [8]}}
-    )
-    try:
-        learners = trial.algorithm.learner_group
-        before = {k: v.copy() for k, v in learners.get_weights()["default_policy"].items()}
-
-        def learned():
-            trial.train()
-            after = learners.get_weights()["default_policy"]
-            return any((after[name] != weights).any() for name, weights in before.items())
-
-        assert learners.is_local
-        assert any(learned() for _ in range(200))
-    finally:
-        trial.stop()
-
-
-def test_a_team_under_stock_dqn_keeps_its_replay_and_is_saved_as_a_team(tmp_path):
-    params = {"run": "DQN", "env": "collect_v0", "min_sample_timesteps_per_iteration": 12}
-    params |= {"num_steps_sampled_before_learning_starts": 10, "model": {"custom_model": "mlp"}}
-    params |= {"env_config": {"view": "local", "max_cycles": 5}}
-    first, second = AlgorithmTrial(dict(params)), AlgorithmTrial(dict(params))
-    first.train()
-    first.save(str(tmp_path))
-    second.restore(str(tmp_path))
-    second.train()
-    assert second.algorithm.local_replay_buffer.get_added_timesteps() == 24
-    assert scoring.stock_checkpoint(tmp_path) is None
-    assert scoring.trained_with(tmp_path) == ("DQN", "collect_v0")

@@ -10,6 +10,8 @@ from rllib_models.explain.decisions import sample
 from rllib_models.explain.kinds import class_attention
 from rllib_models.explain.situations import PAPER_CASES, Situation, read_situation, stage
 from rllib_models.explain.skipping import NotApplicable
+from rllib_models.runs.layout import HISTORY
+from rllib_models.storage import Location
 
 LOCAL = {"view": "local", "max_cycles": 25}
 CLEAN = "title: Mine\ndrawing: |\n  . * .\n  C @ ?\n"
@@ -140,8 +142,8 @@ def test_training_counts_and_checkpoints_come_from_the_teams_files(make_team):
     description, weights, _ = saved.read(last.path)
     counts = {agent: np.full((7, 7, 8), number) for number, agent in enumerate(last.agents)}
     trained = description.model_copy(update={"steps_trained": 500})
-    saved.write(last.path, saved.encode(trained, weights, counts))
-    saved.write(last.path.parent / saved.HISTORY / "0.safetensors", first.path.read_bytes())
+    Location.at(last.path).write_bytes(saved.encode(trained, weights, counts))
+    Location.at(last.path.parent / HISTORY / "0.safetensors").write_bytes(first.path.read_bytes())
     last = rllib_models.load(last.path)
 
     seen, grown = positional.experience(last), positional.development(last)

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from collectgame.settings import UsageError
 from rllib_models.cli.app import app
-from rllib_models.cli.explain import page_title
+from rllib_models.runs.locate import title_of
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +56,8 @@ def test_a_runs_page_is_titled_with_its_experiment(tmp_path):
     (run / "trial_001" / "checkpoint_000002").mkdir(parents=True)
     (run / "run.json").write_text("{}")
     (latest := run.with_name("latest")).symlink_to(run)
-    assert page_title(latest) == "quickstart"
-    assert page_title(latest / "trial_001" / "checkpoint_000002") == "quickstart trial_001"
+    assert title_of(latest) == "quickstart"
+    assert title_of(latest / "trial_001" / "checkpoint_000002") == "quickstart trial_001"
 
 
 @pytest.mark.parametrize(

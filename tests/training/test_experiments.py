@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import rllib_models
-from rllib_models.cli.example import examples
 from rllib_models.experiment import definition, plan
 from rllib_models.experiment.cluster import RayOptions
+from rllib_models.experiment.examples import examples
 
 EXPERIMENTS = [e for file in examples().values() for e in definition.read_experiments(file)]
 QUICK = {"num_envs_per_env_runner": 2, "rollout_fragment_length": 4, "train_batch_size": 4}

@@ -9,10 +9,10 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from rllib_models.compare.groups import UNSET, in_words, printable, span
+from rllib_models.compare.rows import RETURN, Comparison, Row
 from rllib_models.explain.intervals import Interval
-from rllib_models.report.comparison import RETURN, Comparison, Row
-from rllib_models.report.comparison_groups import UNSET, in_words, printable, span
-from rllib_models.report.runs_file import canonical
+from rllib_models.runs.scores_file import canonical
 
 LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}

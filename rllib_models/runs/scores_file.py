@@ -4,15 +4,18 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
+from collectgame.credentials import masked
 from collectgame.settings import Settings, UsageError, located
+from rllib_models.runs.layout import refuse_newer
+from rllib_models.runs.results import SUMMED
+from rllib_models.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".scores.json"
 CURVE_POINTS = 40
 KEPT_CURVES = re.compile(r"(evaluation/)?env_runners/[^/]+_mean|learners/[^/]+|time_total_s")
@@ -60,6 +63,8 @@ class Trial(Settings):
     """By dotted name, without the seed."""
     seed: int | None
     game_version: int | None = None
+    provenance: dict[str, str] = Field(default_factory=dict)
+    """A digest of the defaults in force, and of each of the user's modules and files."""
     status: str | None = None
     steps: NonNegativeInt
     parameters: int | None = None
@@ -117,47 +122,44 @@ class Trial(Settings):
         return self.model_copy(update={"curve_steps": steps, "curves": curves})
 
 
-def read_file(path: Path) -> Trial:
-    with located(path):
-        try:
-            values = json.loads(path.read_text(encoding="utf-8-sig"))
-            newer = values["format"] > FORMAT
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(
-                f"this is damaged, or was not written by `rllib evaluate --out` ({error})."
-            ) from None
-        if newer:
-            raise UsageError(
-                f"this is in format {values['format']}, and this collectgame reads formats up to "
-                f"{FORMAT}. Upgrade collectgame."
-            )
-        return Trial.parse(values)
-
-
-def prepare_folder(folder: Path) -> Path:
-    """Make sure that files can be written in `folder`, before the work that they are to hold."""
-    path = folder.expanduser()
+def read_file(file: Location) -> Trial:
+    content = file.read_bytes()
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path).close()
-    except OSError as error:
-        raise UsageError(f"Cannot write into {folder}: {error.strerror}.") from None
-    return path
+        values = json.loads(content)
+        stored = int(values["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{file} is damaged, or was not written by `rllib evaluate --out` ({error})."
+        ) from None
+    refuse_newer(file, stored, FORMAT)
+    with located(file):
+        trial = Trial.parse(values | {"format": FORMAT})
+    return _from_format_1(trial) if stored == 1 else trial
 
 
 def write_file(trial: Trial, folder: Path) -> Path:
     """Keep `trial` in its own file in `folder`, beside the scores that the file already has."""
-    from rllib_models import saved  # It brings torch, which reading these files does without.
-
     words = re.sub(r"[^\w=.+-]+", "_", f"{trial.experiment}_{trial.name}", flags=re.ASCII)
     path = folder / f"{words[:100].strip('_.-')}_{trial.steps}_{trial.id}{SUFFIX}"
     if path.exists():
-        trial = read_file(path).with_scores(trial.scores)
+        trial = read_file(Location.at(path)).with_scores(trial.scores)
     values = trial.thinned().model_dump(mode="json")
     # A line for each field keeps the file small and its changes readable.
     lines = (f'"{k}": {json.dumps(v, separators=(",", ":"))}' for k, v in values.items())
-    saved.write(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    Location.at(path).write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
     return path
+
+
+def _from_format_1(trial: Trial) -> Trial:
+    """It may hold secrets, and RLlib's sum of a reward that the agents share (see `figures`)."""
+    curves = dict(trial.curves)
+    if trial.game == "tracking_v0" and trial.settings.get("run") in ("PPO", "DQN"):
+        for group in ("env_runners/", "evaluation/env_runners/"):
+            if summed := curves.pop(f"{group}episode_return_mean", None):
+                curves[f"{group}{SUMMED}_mean"] = summed
+    scores = [s.model_copy(update={"overrides": masked(s.overrides)}) for s in trial.scores]
+    changes = {"settings": masked(trial.settings), "scores": scores, "curves": curves}
+    return trial.model_copy(update=changes)
 
 
 def canonical(value: Any) -> str:

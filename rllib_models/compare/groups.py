@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from rllib_models.experiment.space import describe
-from rllib_models.report.runs_file import Trial, canonical, digest
+from rllib_models.runs.points import describe
+from rllib_models.runs.scores_file import Trial, canonical, digest
 
 T = TypeVar("T")
 

@@ -2,12 +2,12 @@
 
 import json
 import statistics
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rllib_models.experiment.records import TrialRecord
-from rllib_models.experiment.space import Point
+from rllib_models.runs.points import Point
+from rllib_models.runs.records import TrialRecord
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Standing:
     trials: list[TrialRecord]
     """Best first."""
     scores: list[float]
-    """The last value of the metric in each trial that reported one, best first."""
+    """Of each trial that has one, best first."""
 
     @property
     def mean(self) -> float | None:
@@ -43,15 +43,25 @@ class Standing:
         }
 
 
-def rank(trials: Iterable[TrialRecord], metric: str, mode: Literal["max", "min"]) -> list[Standing]:
-    """The settings, best first.
+def rank(
+    trials: Iterable[TrialRecord],
+    score: Callable[[TrialRecord], float | None],
+    mode: Literal["max", "min"],
+) -> list[Standing]:
+    """The settings, best first. `score` gives a finite number, or None.
 
-    A score from a shorter training is not comparable, and a setting that broke is no winner. So
-    those whose trials all finished come first, and those with a failure come last.
+    A score from a shorter training is not comparable, nor is a mean that lacks a seed, and a
+    setting that broke is no winner. So those whose trials all finished with a score come first,
+    and those with a failure come last.
     """
 
-    def badness(score: float | None) -> float:
-        return float("inf") if score is None else score if mode == "min" else -score
+    def tier(trial: TrialRecord) -> int:
+        if trial.broke:
+            return 3
+        return 2 if score(trial) is None else 0 if trial.status == "finished" else 1
+
+    def badness(value: float | None) -> float:
+        return float("inf") if value is None else value if mode == "min" else -value
 
     groups: dict[str, list[TrialRecord]] = {}
     for trial in trials:
@@ -59,11 +69,7 @@ def rank(trials: Iterable[TrialRecord], metric: str, mode: Literal["max", "min"]
         groups.setdefault(json.dumps(point), []).append(trial)
     standings = []
     for key, group in groups.items():
-        group.sort(key=lambda trial: (_tier(trial), badness(trial.latest(metric))))
-        scores = [score for trial in group if (score := trial.latest(metric)) is not None]
+        group.sort(key=lambda trial: (tier(trial), badness(score(trial))))
+        scores = [value for value in map(score, group) if value is not None]
         standings.append(Standing(json.loads(key), group, sorted(scores, key=badness)))
-    return sorted(standings, key=lambda row: (max(map(_tier, row.trials)), badness(row.mean)))
-
-
-def _tier(trial: TrialRecord) -> int:
-    return {"finished": 0, "diverged": 2, "failed": 2}.get(trial.status, 1)
+    return sorted(standings, key=lambda row: (max(map(tier, row.trials)), badness(row.mean)))

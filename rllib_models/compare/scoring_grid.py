@@ -4,20 +4,20 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from collectgame.credentials import refuse_literals
 from collectgame.settings import UsageError, located, suggest
 from collectgame.yaml_file import parse_yaml
 from rllib_models.evaluation import Evaluation, Terms
-from rllib_models.experiment.records import TrialRecord
 from rllib_models.experiment.renames import put
-from rllib_models.experiment.scoring import STOCK_MARK, Request, score
-from rllib_models.experiment.storage import Folder
+from rllib_models.experiment.scoring import Request, score
 from rllib_models.networks.tarmac import ChannelSettings
-from rllib_models.report.runs import Where, find, portable, read_trial, team_file
-from rllib_models.report.runs_file import SUFFIX, Score, Trial, canonical
-from rllib_models.runs.results import STEPS, flatten
+from rllib_models.runs.locate import find_trials, is_stock
+from rllib_models.runs.results import flatten
+from rllib_models.runs.scores_file import SUFFIX, Score, Trial, canonical
+from rllib_models.runs.summaries import newest_playable, portable, read_trial
+from rllib_models.storage import Location, Where
 from rllib_models.team import Overrides, load
 
 MAX_POINTS = 1_000
@@ -29,7 +29,7 @@ Grid = Mapping[str, Sequence[Any]]
 
 class Job(NamedTuple):
     trial: Trial
-    path: Path
+    path: Location
     """Its team, or its stock checkpoint."""
     requests: list[Request]
 
@@ -60,6 +60,7 @@ def parse_grid(axes: Iterable[str]) -> Grid:
             raise UsageError(f"--grid: there is no setting {name!r}. {hint}")
         if name in grid:
             raise UsageError(f"--grid gives {name} twice. List all its values at once.")
+        refuse_literals({name: values}, "")
         grid[name] = values
     return grid
 
@@ -68,14 +69,14 @@ def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Jo
     """A job for each trial, and notes on what is left out. Mistakes show before anything plays."""
     requests = _requests(request, grid)
     jobs, notes, talking = {}, [], False
-    for path in find(places):
+    for path in find_trials(places):
         if path.name.endswith(SUFFIX):
             continue
-        if (saved := _newest_checkpoint(path)) is None:
+        if (file := newest_playable(path)) is None:
             notes.append(f"Left out {path}: it has no checkpoint.")
             continue
-        trial, checkpoint = saved
-        team = load(checkpoint, request.imports) if checkpoint.is_file() else None
+        trial = read_trial(file)
+        team = None if is_stock(file) else load(file, request.imports)
         own = requests
         if team and team.blueprint.core:
             talking = True
@@ -86,7 +87,7 @@ def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Jo
             with located(trial.title):
                 for each in own:
                     team.under(each.overrides).make_games(1).close()
-        jobs[trial.id, trial.steps] = Job(trial, checkpoint, own)
+        jobs[trial.id, trial.steps] = Job(trial, file, own)
     if not jobs:
         raise UsageError("No trial here has saved a team. Give the folder of a trained run.")
     if "channel" in requests[0].overrides and not talking:
@@ -114,17 +115,6 @@ def _requests(request: Request, grid: Grid) -> list[Request]:
             overrides["channel"] = checked.model_dump(exclude_unset=True)
         requests.append(dataclasses.replace(request, epsilon=terms.epsilon, overrides=overrides))
     return _distinct(requests)
-
-
-def _newest_checkpoint(path: Path) -> tuple[Trial, Path] | None:
-    """What can be played, and the trial as far as it had come by then."""
-    if team := team_file(path):
-        return read_trial(team), team
-    record = TrialRecord.read(Folder.at(str(path))) if any(path.glob(f"*/{STOCK_MARK}")) else None
-    if not record or not record.checkpoints():
-        return None
-    folder, result = record.checkpoints()[-1]
-    return read_trial(path, until=int(result[STEPS])), path / folder.name
 
 
 def _without_channel(request: Request) -> Request:

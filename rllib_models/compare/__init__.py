@@ -1,0 +1,1 @@
+"""Comparing runs: fresh scores, groups of seeds, rows and tables. `report` draws them."""

@@ -1,0 +1,104 @@
+"""The user's own modules and files that an experiment rests on, so that a change is noticed."""
+
+import ast
+import hashlib
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from rllib_models.experiment.definition import Experiment
+
+_IMPORT_PATH = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
+_NOT_THE_USERS = {"collectgame", "rllib_models", "gymnasium", "ray", *sys.stdlib_module_names}
+
+
+def modules_named(settings: Any) -> list[str]:
+    """The module of each "package.module:name" anywhere in some settings."""
+    matches = filter(None, map(_IMPORT_PATH.fullmatch, _texts(settings)))
+    return list(dict.fromkeys(match[1] for match in matches))
+
+
+def digests(experiment: Experiment) -> dict[str, str]:
+    """A digest of each module, by its name, and of each file that `config` names.
+
+    The modules are those that the experiment names, and all that these import from their own
+    package or from outside the installed ones. Comments and layout do not count. Callbacks and
+    other modules that the game and the model do not use count only if `imports` lists them.
+    """
+    settings = experiment.settings
+    model, env_config = settings.config.get("model"), settings.config.get("env_config")
+    specs = filter(None, map(gymnasium.registry.get, _texts(settings.env)))
+    named = modules_named([settings.run, settings.env, model, [s.entry_point for s in specs]])
+    found = _module_digests([*settings.imports, *named])
+    for text in _texts([env_config, model]):
+        if text.isprintable() and len(text) < 255 and not text.startswith("~"):
+            places = (folder / text for folder in (Path.cwd(), experiment.folder))
+            if file := next(filter(Path.is_file, places), None):
+                with file.open("rb") as stream:
+                    found[f"file {file.name}"] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return {name: digest[:16] for name, digest in sorted(found.items())}
+
+
+def _module_digests(named: list[str]) -> dict[str, str]:
+    packages = {name.partition(".")[0] for name in named}
+    installed = [sysconfig.get_path("purelib"), *site.getsitepackages(), site.getusersitepackages()]
+    found: dict[str, str] = {}
+    waiting, seen = list(named), set()
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        if (file := _source_of(name)) is None:
+            continue
+        if name.partition(".")[0] not in packages and any(map(file.is_relative_to, installed)):
+            continue
+        try:
+            tree = ast.parse(file.read_bytes())
+        except (SyntaxError, ValueError):
+            continue  # It has never been imported, or the experiment would not have got this far.
+        found[name] = hashlib.sha256(ast.unparse(tree).encode(errors="replace")).hexdigest()
+        above = name.rpartition(".")[0]
+        waiting += [above, *_imports(tree, name if file.stem == "__init__" else above)]
+    return found
+
+
+def _source_of(module: str) -> Path | None:
+    """It imports nothing: a module may name others that it never loads."""
+    top, *rest = module.split(".")
+    try:
+        spec = find_spec(top) if top and top not in _NOT_THE_USERS else None
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    if not rest:
+        return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
+    stems = [Path(folder, *rest) for folder in spec.submodule_search_locations or ()]
+    files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py"))]
+    return next(filter(Path.is_file, files), None)
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(
+            package
+        ):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

@@ -1,0 +1,189 @@
+"""Finding the run that `--resume` means, and the work that is left in it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from collectgame.credentials import masked, without_secrets
+from collectgame.settings import UsageError, located
+from rllib_models.experiment import defaults, inputs, plan
+from rllib_models.experiment.definition import Experiment
+from rllib_models.experiment.restoring import check_can_learn
+from rllib_models.runs.checkpoints import Checkpoint
+from rllib_models.runs.latest import latest_run, runs_in
+from rllib_models.runs.points import describe
+from rllib_models.runs.records import RunRecord, TrialRecord, read_about, trial_folders
+from rllib_models.runs.results import STEPS, Result, flatten
+
+_DECIDING = ("run", "env", "config", "restore", "search_alg", "search_seed")
+_AT_STOP = "reached `stop` or ASHA's `max_t`, which you can raise"
+
+
+def identity(experiment: Experiment) -> dict[str, Any]:
+    """What decides the trials. The rest, such as `stop`, may change when a run is resumed."""
+    # The order of the axes numbers the trials.
+    swept = [axis.name for axis in experiment.space.axes]
+    return masked(experiment.settings.model_dump(include=set(_DECIDING))) | {"swept": swept}
+
+
+def find_run(experiment: Experiment) -> tuple[RunRecord | None, str]:
+    """The newest run of the same trials as `experiment`, or None and the reason."""
+    runs, reason = experiment.runs_folder, ""
+    for folder in dict.fromkeys(filter(None, [_latest(experiment), *runs_in(runs)])):
+        # A start that never reached a trial must not hide the run before it.
+        if not trial_folders(folder):
+            continue
+        about = read_about(folder)
+        stored = {key: about.get(key) for key in (*_DECIDING, "swept")}
+        if not (keys := _differing(identity(experiment), stored)):
+            run = RunRecord.read(folder)
+            if not (keys := _changed_contents(experiment, run)):
+                return run, ""
+        reason = reason or f"{folder} differs in {', '.join(keys)}"
+    return None, reason or f"there is no run in {runs}"
+
+
+def prepare(
+    experiment: Experiment,
+    run: RunRecord,
+    allow_changes: bool = False,
+    on_notice: Callable[[str], None] = lambda _: None,
+) -> list[int]:
+    """The numbers of the trials that have training to do, each wound back to its checkpoint.
+
+    Whatever stands in the way is raised before anything is written.
+    """
+    budget = experiment.settings.time_budget_s
+    if budget is not None and run.seconds >= budget:
+        _check_inputs(experiment, run, allow_changes)
+        on_notice("Nothing is left to train: `time_budget_s` is spent. To go on, raise it.")
+        return []
+    ended = {n: why for n, trial in run.trials.items() if (why := _why_ended(experiment, trial))}
+    starts: dict[int, Checkpoint | None] = {}
+    for number, trial in run.trials.items():
+        if number < experiment.num_trials and number not in ended:
+            starts[number] = trial.sound_checkpoint(on_notice)
+            # Format 1 may hold a secret, for which the file now names a variable.
+            if masked(trial.params) != trial.params:
+                trial.params = plan.params_at(experiment, trial.point)
+    for number, start in starts.items():
+        trial = run.trials[number]
+        if start is None and trial.status == "finished":
+            ended[number] = "ended with no checkpoint to go on from"
+        elif start and _why_over(experiment, trial, trial.result_of(start)):
+            ended[number] = _why_over(experiment, trial, trial.result_of(start))
+        else:
+            _check_trial(trial, start, on_notice)
+    _check_inputs(experiment, run, allow_changes)
+    if work := [number for number in range(experiment.num_trials) if number not in ended]:
+        run.name_best(None)
+
+    for number, start in starts.items():
+        trial = run.trials[number]
+        if start is None and number in ended:
+            continue
+        trial.rewind(start)
+        trial.status, trial.error = "waiting", None
+        if trial.results:
+            trial.results[-1]["done"] = number in ended
+        if number in ended:
+            trial.status = "finished" if ended[number] == _AT_STOP else "stopped early"
+        trial.write_params()
+        trial.save()
+    if not work:
+        counts = Counter(ended.values()).items()
+        reasons = "; ".join(f"{n} trial{'s' * (n != 1)} {why}" for why, n in counts)
+        on_notice(f"Nothing is left to train: {reasons}.")
+    return work
+
+
+def _latest(experiment: Experiment) -> Any:
+    try:
+        return latest_run(experiment.runs_folder)
+    except UsageError:
+        return None  # It only orders the search, and is about to be written anew.
+
+
+def _differing(now: dict[str, Any], then: dict[str, Any]) -> list[str]:
+    ours, theirs = (flatten(without_secrets(settings), ".") for settings in (now, then))
+    return [key for key in ours | theirs if ours.get(key, ...) != theirs.get(key, ...)]
+
+
+def _changed_contents(experiment: Experiment, run: RunRecord) -> list[str]:
+    """The maps and scenarios whose files no longer hold what the trials were given."""
+    trials = {repr(trial.params.get("env_config")): trial for trial in run.trials.values()}
+    for trial in trials.values():
+        now = plan.params_at(experiment, trial.point).get("env_config", {})
+        if keys := _differing(now, trial.params.get("env_config", {})):
+            names = dict.fromkeys(key.partition(".")[0] for key in keys)
+            return [f"the content of config.env_config.{name}" for name in names]
+    return []
+
+
+def _why_ended(experiment: Experiment, trial: TrialRecord) -> str:
+    """Why the trial is over, as far as that can be told without its checkpoint being whole."""
+    # Failures are tried again, since their cause may have been mended, but a NaN is final.
+    if trial.status == "diverged":
+        return "diverged"
+    if trial.status == "stopped early":
+        return "had been stopped early"
+    at_stop = (
+        trial.status == "finished" and trial.results and at_limit(experiment, trial.results[-1])
+    )
+    return _AT_STOP if at_stop else ""
+
+
+def _why_over(experiment: Experiment, trial: TrialRecord, result: Result) -> str:
+    """A kill may fall between a trial's last checkpoint and the note of its end."""
+    if at_limit(experiment, result):
+        return _AT_STOP
+    return "had been stopped early" if result.get("done") and not trial.ended else ""
+
+
+def at_limit(experiment: Experiment, result: Result) -> bool:
+    """Whether a result meets `stop`, or ASHA's `max_t`."""
+    asha = experiment.settings.scheduler_config
+    limit = asha.max_t if experiment.settings.scheduler == "asha" else math.inf
+    return experiment.reached_stop(result) or (flatten(result).get(asha.time_attr) or 0) >= limit
+
+
+def _check_trial(
+    trial: TrialRecord, start: Checkpoint | None, on_notice: Callable[[str], None]
+) -> None:
+    if start is None:
+        return
+    with located(trial.folder):
+        check_can_learn(trial.params, trial.result_of(start).get(STEPS) or 0, trial.folder)
+        then = (defaults.begun_with(trial) or {}).get(defaults.VERSION)
+        if then is not None and then != (
+            now := defaults.written_out(trial.params)[defaults.VERSION]
+        ):
+            raise UsageError(
+                f"it began on version {then} of {trial.params['env']}, which is now version {now}. "
+                "Leave out --resume to start a new run, with --restore to keep the weights."
+            )
+        if kept := defaults.changed_defaults(trial):
+            on_notice(
+                f"Keeping the defaults that it began with: {describe(flatten(kept, '.')):.300}"
+            )
+
+
+def _check_inputs(experiment: Experiment, run: RunRecord, allow_changes: bool) -> None:
+    now, then = inputs.digests(experiment), run.inputs()
+    trained = any(trial.checkpoints() for trial in run.trials.values())
+    if then and trained and not allow_changes and (changed := list(_changed(now, then))):
+        raise UsageError(
+            f"{', '.join(changed)} changed since {run.folder} began, so this may be another "
+            "experiment. Leave out --resume to start a new run, or add --allow-changes to go on "
+            "with what was trained and replayed so far."
+        )
+    if now != then:
+        run.write_inputs(now)
+
+
+def _changed(now: dict[str, str], then: dict[str, str]) -> Iterator[str]:
+    # A module that has come or gone shows as a change in the one that imports it.
+    for name in then:
+        if now.get(name, then[name]) != then[name]:
+            yield f"the {name}" if name.startswith("file ") else f"the module {name}"

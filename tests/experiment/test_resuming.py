@@ -1,0 +1,311 @@
+"""Resuming continues the same experiment, or says why not."""
+
+import json
+import random
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rllib_models
+from collectgame.collect.game import CollectGame
+from collectgame.collect.map import PAPER_MAP
+from collectgame.collect.settings import CollectSettings
+from rllib_models import saved
+from rllib_models.networks.baselines import MLPSettings
+from rllib_models.training.settings import DQNSettings
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+LATEST = Path("results/x/latest")
+SEEDS = {"seed": {"grid_search": [0, 1]}}
+
+
+def steps_of(place, imports=()):
+    return rllib_models.load(place, imports).description.steps_trained
+
+
+def runs():
+    return sorted(Path("results/x").glob("2*"))
+
+
+def files_in(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def assert_began_with(trainable, weights):
+    for agent, state in weights.items():
+        for name, array in state.items():
+            np.testing.assert_array_equal(trainable.first_weights[f"{agent}/policy.{name}"], array)
+
+
+@pytest.fixture
+def release(tmp_path):
+    """The runs and scores files that version 0.1.0 made of the experiments.yaml beside them."""
+    with tarfile.open(Path(__file__).parents[1] / "formats/1-runs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+
+@pytest.mark.parametrize(("made_by", "kept"), [("today", 1), ("today", 2), ("release", 1)])
+def test_a_damaged_run_is_continued_or_refused_by_name(
+    train, rllib, in_process, release, tmp_path, made_by, kept
+):
+    if made_by == "today":
+        shutil.rmtree("results")
+        keys = {"checkpoint_config": {"num_to_keep": kept, "checkpoint_frequency": 1}}
+        assert train(2, **keys)[0] == 0
+        name, resume = "x", lambda: train(3, **keys)
+    else:
+        flags = ("--experiment-name=team", "--resume", "--set=stop.training_iteration=3")
+        name, resume = "team", lambda: rllib("train", "experiments.yaml", *flags)
+    clean = Path("results").rename("clean")
+    [run] = (clean / name).glob("2*")
+    [trial] = run.glob("trial_000*")
+    teams = [saved.read(file)[1] for file in sorted(trial.glob("checkpoint_*/team.safetensors"))]
+    newest = max(trial.glob("checkpoint_*")).relative_to(clean)
+    files = [f.relative_to(clean) for f in files_in(clean / name) if "trial_001" not in str(f)]
+
+    # Every file that is the only one of its name, and a sample of the others.
+    rng, outcomes = random.Random(kept), set()
+    alone = {f for f in files if sum(other.name == f.name for other in files) <= kept}
+    for file in [*sorted(alone), *rng.sample(sorted({*files} - alone), 10)]:
+        shutil.rmtree("results", ignore_errors=True)
+        shutil.copytree(clean / name, f"results/{name}", symlinks=rng.random() < 0.5)
+        damaged, content = Path("results", file), (clean / file).read_bytes()
+        damaged.unlink()
+        if (share := rng.choice([None, 0, rng.random()])) is not None:
+            damaged.write_bytes(content[: int(share * (len(content) - 1))])
+        before = files_in("results")
+        in_process.clear()
+        status, _, err = resume()
+        outcomes.add(status)
+        if status == 2:
+            assert str(file) in err and len(err.splitlines()) <= 2, err
+            assert before.items() <= files_in("results").items()
+            continue
+        assert status == 0 and "afresh" not in err, (file, err)
+        assert_began_with(in_process[0], teams[-2 if "Going back" in err else -1])
+        assert steps_of(Path("results", trial.relative_to(clean))) == 120
+        if "Going back" in err and file.name != "team.safetensors":
+            assert steps_of(Path("results", newest)) == 80
+    assert outcomes == {0, 2}
+
+
+@pytest.mark.parametrize("part", ["learner_group", "env_runner", "learner_group/learner/rl_module"])
+def test_a_part_that_rllib_would_skip_is_missed_in_both_formats(train, rllib, release, part):
+    train(2)
+    flags = ("--resume", "--set=stop.training_iteration=3")
+    for name, file in (
+        ("x", "x.yaml"),
+        ("team", "experiments.yaml"),
+        ("stock", "experiments.yaml"),
+    ):
+        [folder] = Path("results", name).glob(f"latest/trial_000*/checkpoint_*/{part}")
+        shutil.rmtree(folder)
+        before = files_in("results")
+        status, _, err = rllib("train", file, f"--experiment-name={name}", *flags)
+        assert status == 2 and f"/{part}/" in err and "is missing" in err and "Copy it" in err
+        assert files_in("results") == before
+
+
+@pytest.mark.parametrize("status", ["finished", "running"])
+def test_a_log_without_its_last_line_or_gone_resumes_to_the_same_weights(train, status):
+    train(4, storage_path="whole")
+    train(2)
+    log, state = LATEST / "trial_000/result.json", LATEST / "trial_000/trial.json"
+    log.write_text(log.read_text().splitlines()[0] + "\n")
+    state.write_text(state.read_text().replace("finished", status))
+    assert train(3)[0] == 0
+    assert [json.loads(line)["training_iteration"] for line in log.open()] == [1, 2, 3]
+    log.unlink()
+    assert train(4)[0] == 0
+    assert (
+        rllib_models.load(LATEST).path.read_bytes()
+        == rllib_models.load("whole/x").path.read_bytes()
+    )
+
+
+def test_runs_of_the_release_open_compare_and_resume(release, rllib, in_process):
+    for name, expected in (("team", -9.6), ("cameras", 6.0), ("stock", 37.4)):
+        _, out, err = rllib("evaluate", f"results/{name}", "--episodes=5", "--json")
+        assert json.loads(out)["episode_return_mean"] == pytest.approx(expected), err
+    assert len(rllib_models.load("results/team").history()) == 3
+    rows = json.loads(rllib("compare", "results", "scores", "--json")[1])["rows"]
+    assert {row["group"]: row["num_seeds"] for row in rows} == {
+        "cameras": 1,
+        "locked": 1,
+        "stock": 1,
+        "team": 2,
+    }
+    assert not any(b"made-up" in content for content in files_in("comparison").values())
+
+    # Its stock trial reported 7.5 as the sum over two cameras, which no table may show.
+    [row] = json.loads(rllib("compare", "results/cameras", "--json")[1])["rows"]
+    assert (row["terms"]["source"], row["terms"]["episodes"]) == ("evaluation", 100)
+
+    secret = "{api_key: made-up-valid}"
+    text = Path("experiments.yaml").read_text().replace(secret, "{api_key: {from_env: GAME_KEY}}")
+    Path("experiments.yaml").write_text(text)
+    cameras = saved.read(rllib_models.load("results/cameras").path)[1]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GAME_KEY", "another-valid")
+        status, _, err = rllib(
+            "train", "experiments.yaml", "--resume", "--stop={training_iteration: 3}"
+        )
+    assert (status, err.count("Resuming"), err.count("Keeping")) == (0, 4, 0), err
+    first, _, stock, filming, locked = in_process
+    assert first.algorithm.learner.received == locked.algorithm.learner.received == 120
+    assert stock.algorithm.iteration == 3
+    assert_began_with(filming, cameras)
+    assert "made-up" not in Path("results/locked/latest/trial_000/params.json").read_text()
+
+
+def test_another_map_is_another_run(train):
+    config = {"env_config": {"map": "map.txt", "view": "local", "max_cycles": 5}}
+    Path("map.txt").write_text(PAPER_MAP)
+    train(1, config=config)
+    Path("map.txt").write_text(PAPER_MAP.replace("?", ".", 1))
+    _, _, err = train(1, config=config)
+    assert "differs in the content of config.env_config.map" in err and len(runs()) == 2
+    Path("map.txt").write_text(PAPER_MAP.replace("\n", "\r\n"))
+    assert "Resuming" in train(2, config=config)[2]
+
+
+GAME = """
+from tests.toy_games import Mirror
+
+def make(level):
+    from my_rules import LENGTH
+    return Mirror(LENGTH)
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "named"),
+    [
+        ("my_game.py", GAME.replace("(LENGTH)", "(2 * LENGTH)"), "the module my_game"),
+        ("my_rules.py", "LENGTH = 5", "the module my_rules"),
+        ("level.csv", "3,4", "the file level.csv"),
+    ],
+)
+def test_changed_code_and_files_are_named(train, rllib, monkeypatch, file, text, named):
+    for name, content in {
+        "my_game.py": GAME,
+        "my_rules.py": "LENGTH = 4",
+        "level.csv": "1",
+    }.items():
+        Path(name).write_text(content)
+        monkeypatch.delitem(sys.modules, name.removesuffix(".py"), raising=False)
+    keys = {"env": "my_game:make", "config": {"env_config": {"level": "level.csv"}}}
+    train(1, **keys)
+    Path("my_rules.py").write_text("# A comment is no change.\r\nLENGTH   = 4\r\n")
+    assert train(2, **keys)[0] == 0
+    Path(file).write_text(text)
+    for iterations in (2, 3):
+        status, _, err = train(iterations, **keys)
+        assert (status, f"{named} changed" in err, steps_of(LATEST)) == (2, True, 80)
+    other = keys | {"config": keys["config"] | {"seed": 1}}
+    train(2, **other)
+    assert (
+        f"not trained alike: {named.partition(' ')[2].removeprefix('module ')}"
+        in rllib("compare", "results")[1]
+    )
+    assert train(3, "--allow-changes", **keys)[0] == train(4, **keys)[0] == 0
+    assert steps_of(LATEST) == 160
+
+
+def test_a_spent_schedule_is_refused_with_a_way_on(train, rllib):
+    config = {"lr": [[0, 1e-2], [80, 0]]}
+    train(2, config=config)
+    before = rllib_models.load(LATEST).policy("agent_0").head.advantage.out.weight
+    status, _, err = train(4, config=config)
+    assert (status, steps_of(LATEST)) == (2, 80) and "lr is 0 from step 80 on" in err
+    assert rllib("train", "x.yaml", *err.rpartition(": ")[2].split())[0] == 0
+    after = rllib_models.load(LATEST)
+    assert after.description.steps_trained == 160
+    assert (after.policy("agent_0").head.advantage.out.weight != before).any()
+
+
+def test_a_deleted_trial_of_an_optuna_sweep_is_run_again(train, in_process):
+    keys = {"search_alg": "optuna", "config": SEEDS | {"lr": {"loguniform": [1e-4, 1e-2]}}}
+    train(1, num_samples=2, **keys)
+    [gone] = LATEST.glob("trial_000*")
+    shutil.rmtree(gone)
+    in_process.clear()
+    assert train(1, num_samples=3, **keys)[0] == 0
+    assert [trial.folder.name[:9] for trial in in_process] == [
+        "trial_000",
+        "trial_004",
+        "trial_005",
+    ]
+    assert gone.exists()
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with(train):
+    config = {"model": {"custom_model": "mlp"}, "seed": None}
+    train(1, config=config)
+    then = rllib_models.load(LATEST).description
+    changes = [(DQNSettings, "gamma", 0.5), (MLPSettings, "hiddens", (7,))]
+    changes += [(CollectSettings, "num_objects", 3)]
+    with pytest.MonkeyPatch.context() as patch:
+        for settings, name, value in changes:
+            patch.setattr(settings.model_fields[name], "default", value)
+            settings.model_rebuild(force=True)
+        status, _, err = train(2, config=config, num_samples=2)
+        train(1, config=config, storage_path="new")
+    for settings, *_ in changes:
+        settings.model_rebuild(force=True)
+    assert status == 0 and "gamma=0.9" in err
+    for trial in ("trial_000", "trial_001"):
+        now = rllib_models.load(LATEST / trial).description
+        assert now == then.model_copy(update={"steps_trained": 80})
+    new = rllib_models.load("new/x").description
+    assert (new.settings["gamma"], new.game.settings["num_objects"]) == (0.5, 3)
+    assert new.model.agents[0].encoder_config == {"hiddens": [7]}
+
+
+def test_a_new_version_of_the_game_is_not_resumed(train, monkeypatch):
+    train(1)
+    monkeypatch.setattr(CollectGame, "version", 1)
+    status, _, err = train(2)
+    assert status == 2 and "began on version 0 of collect_v0, which is now version 1" in err
+
+
+def test_only_the_settings_that_began_a_run_resume_it(train):
+    train(1), train(1, config={"lr": 0.2})
+    (Path("results/x/29990101-000000-ffff")).mkdir()  # A start that got no further.
+    assert "Resuming" in train(2)[2] and len(runs()) == 3
+    assert "differs in config.lr" in train(1, config={"lr": 0.3})[2]
+
+
+@pytest.mark.parametrize(
+    ("status", "stop", "expected", "said"),
+    [
+        ("finished", 2, "finished", "reached `stop`"),
+        ("diverged", 3, "diverged", "1 trial diverged"),
+        ("stopped early", 3, "stopped early", "had been stopped early"),
+        ("failed", 3, "finished", ""),
+        # Killed between its last checkpoint and the note of its end.
+        ("running", 2, "finished", "reached `stop`"),
+        ("waiting", 1, "finished", "reached `stop`"),
+    ],
+)
+def test_a_trial_that_has_ended_is_not_trained_again(
+    train, in_process, status, stop, expected, said
+):
+    train(2)
+    state = LATEST / "trial_000/trial.json"
+    state.write_text(state.read_text().replace("finished", status))
+    _, _, err = train(stop)
+    assert said in err and json.loads(state.read_text())["status"] == expected
+    assert len(in_process) == (1 if said else 2)
+
+
+def test_a_finished_trial_without_a_checkpoint_keeps_its_log(train):
+    keys = {"checkpoint_config": {"checkpoint_frequency": 0, "checkpoint_at_end": False}}
+    train(2, **keys)
+    assert "1 trial ended with no checkpoint" in train(3, **keys)[2]
+    assert len((LATEST / "trial_000/result.json").read_text().splitlines()) == 2
