@@ -1,6 +1,6 @@
 # A sweep as a KubeRay job:  kubectl apply -f kuberay-job.yaml
 #
-# It needs an image with collectgame[train], and a ReadWriteMany volume claim called
+# It needs an image with collectgame[cluster], and a ReadWriteMany volume claim called
 # collectgame-work that holds sweep.yaml. The results go to that volume.
 apiVersion: ray.io/v1
 kind: RayJob

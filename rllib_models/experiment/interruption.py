@@ -12,8 +12,8 @@ from collectgame.settings import UsageError
 
 GRACE_SECONDS = 25
 """How long a run that must end waits for checkpoints. Slurm and Kubernetes allow 30 by default."""
+HUNG_SECONDS = 15
 
-_GAME_CALLS = ("step", "reset", "make_games", "make_env")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -51,25 +51,38 @@ class Interruption:
 
 @contextmanager
 def limiting_games(budget: float | None) -> Iterator[None]:
-    """Under a time budget, refuse a game in this process whose making, reset or step never ends.
+    """Once `budget` seconds are over, refuse a game that is stuck in its making, reset or step.
 
-    It is found in the same call at two looks, which are the budget or the grace apart.
+    It is found in the same call at two looks. A game that is merely slow is left alone.
     """
-    if budget is None or threading.current_thread() is not threading.main_thread():
+    main = threading.current_thread() is threading.main_thread()
+    if budget is None or budget > 1e8 or not main:
         yield
         return
-    seconds, seen = min(max(budget, GRACE_SECONDS), 3600), list[FrameType]()
+    seen = list[FrameType]()
 
     def look(_: int, frame: FrameType | None) -> None:
-        calls = [f for f, _ in traceback.walk_stack(frame) if f.f_code.co_name in _GAME_CALLS][:1]
+        calls = [f for f, _ in traceback.walk_stack(frame) if _is_game_call(f)][:1]
         if calls and calls == seen:
-            raise UsageError(f"The game has not answered for {seconds:g} seconds. Does it hang?")
+            raise UsageError(
+                f"The time budget is spent, and the game has not answered for {HUNG_SECONDS} "
+                f"seconds. It hangs in {calls[0].f_code.co_filename}, line {calls[0].f_lineno}."
+            )
         seen[:] = calls
 
     before = signal.signal(signal.SIGALRM, look)
-    signal.setitimer(signal.ITIMER_REAL, 2, seconds)
+    signal.setitimer(signal.ITIMER_REAL, max(budget, 0.01), HUNG_SECONDS)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+
+
+def _is_game_call(frame: FrameType) -> bool:
+    """Our own code and the libraries that it trains with also have methods of these names."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    if package in ("collectgame", "rllib_models", "ray", "torch", "numba"):
+        return False
+    made = frame.f_back and frame.f_back.f_globals.get("__name__") == "collectgame.registry"
+    return frame.f_code.co_name in ("step", "reset") or (bool(made) and package != "importlib")

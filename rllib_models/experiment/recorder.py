@@ -22,6 +22,8 @@ from rllib_models.storage import StorageError
 
 CHECKPOINT_SECONDS = 30
 LOG_SECONDS = 10
+START_SECONDS = 90
+"""Allowed after the time budget for a first iteration, which may have to compile kernels."""
 
 
 class Recorder(tune.Callback):
@@ -68,7 +70,8 @@ class Recorder(tune.Callback):
         if self.storage_error or self.interruption.seconds > GRACE_SECONDS:
             self._abandon()
             return True
-        patience = max(GRACE_SECONDS, 3 * self.longest_wait)
+        # A trial notices by itself that its game hangs, unless that is in C or in a remote runner.
+        patience = max(GRACE_SECONDS, 3 * self.longest_wait) if self.longest_wait else START_SECONDS
         for number in list(self.closing or ()):
             waited = time.monotonic() - max(self.closing_since, self.last_heard[number])
             if waited > patience and not self.interruption.signal:

@@ -138,7 +138,8 @@ def _why_over(experiment: Experiment, trial: TrialRecord, result: Result) -> str
     """A kill may fall between a trial's last checkpoint and the note of its end."""
     if at_limit(experiment, result):
         return _AT_STOP
-    return "had been stopped early" if result.get("done") and not trial.ended else ""
+    stopped = experiment.settings.scheduler == "asha" and result.get("done") and not trial.ended
+    return "had been stopped early" if stopped else ""
 
 
 def at_limit(experiment: Experiment, result: Result) -> bool:

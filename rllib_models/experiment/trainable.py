@@ -14,6 +14,7 @@ from ray.tune.utils.util import SafeFallbackEncoder
 from collectgame.settings import UsageError
 from rllib_models.experiment import ray_internals, stock, stock_state, trial_config
 from rllib_models.experiment.definition import CheckpointSettings
+from rllib_models.experiment.interruption import GRACE_SECONDS, limiting_games
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import STOCK_FILE
 from rllib_models.runs.records import TrialRecord
@@ -30,7 +31,7 @@ class Assignment(NamedTuple):
     start: Checkpoint | None = None
     """For a trial that has no checkpoint of its own yet."""
     seconds: float = math.inf
-    """After this long, a team algorithm cuts its iteration short."""
+    """What is left of the time budget."""
 
 
 class AlgorithmTrial(Trainable):
@@ -49,9 +50,10 @@ class AlgorithmTrial(Trainable):
 
     def train(self) -> Result:
         # Tune could neither time a build that is made in `setup`, nor tell why it has failed.
-        if self.algorithm is None:
-            self.build()
-        self.result = super().train()
+        with limiting_games(self.deadline - time.monotonic()):
+            if self.algorithm is None:
+                self.build()
+            self.result = super().train()
         self.result["time_total_s"] += self.earlier_seconds
         return self.result
 
@@ -68,7 +70,8 @@ class AlgorithmTrial(Trainable):
             torch.set_num_threads(max(1, int(trial_config.bundles(checked)[0].get("CPU", 1))))
         # Without `storage`, it would leave an empty folder in ~/ray_results.
         self.algorithm = checked.algo_class(config=checked, storage=ray_internals.storage_of(self))
-        self.algorithm.deadline = self.deadline
+        # A slow game is left half of the grace in which to be saved.
+        self.algorithm.deadline = self.deadline + GRACE_SECONDS / 2
         if start := own or self.assignment.start:
             result = record.result_of(own) if own else start.result()
             with start.folder.downloaded(self.logdir) as folder:

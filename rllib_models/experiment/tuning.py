@@ -14,7 +14,7 @@ from ray import tune
 from ray.tune.logger import TBXLoggerCallback
 
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.interruption import GRACE_SECONDS, Interruption
+from rllib_models.experiment.interruption import Interruption
 from rllib_models.experiment.janitor import janitor
 from rllib_models.experiment.recorder import Recorder
 from rllib_models.experiment.resuming import at_limit
@@ -47,8 +47,7 @@ def run_trials(
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
     )
     recorder = Recorder(experiment, run, search, interruption, on_progress, on_notice)
-    # A slow game is left half of the grace in which to end its iteration and be saved.
-    seconds = (settings.time_budget_s or math.inf) - run.seconds + GRACE_SECONDS / 2
+    seconds = (settings.time_budget_s or math.inf) - run.seconds
     assignment = Assignment(run.folder, settings.checkpoint_config, start, seconds)
     try:
         with janitor() as scratch:

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,12 @@ def _given_runtime_env(experiment: Experiment) -> dict[str, Any]:
     for key in given.keys() - known:
         public = [name for name in known if not name.startswith("_")]
         raise UsageError(f"runtime_env: unknown setting {key!r}. {suggest(key, public)}")
+    # Ray's own error names neither the setting nor a package that this project can install.
+    for key in given.keys() & {"pip", "uv", "conda"}:
+        if not all(map(find_spec, ("virtualenv", "aiohttp"))):
+            raise UsageError(
+                f'runtime_env.{key} needs an extra. In a clone: pip install ".[cluster]"'
+            )
     try:
         if "working_dir" in given:
             given["working_dir"] = located(given["working_dir"])

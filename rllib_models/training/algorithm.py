@@ -29,6 +29,7 @@ class TeamAlgorithm(Algorithm):
     """Runners play, the learner learns, and so on in turn: one seed gives one result."""
 
     name: str
+    config: Any
     deadline = math.inf
     """On `time.monotonic`'s clock. An iteration that is still going then is cut short."""
     _resumed = ("steps", "recent", "counts", "milestones")
@@ -57,6 +58,13 @@ class TeamAlgorithm(Algorithm):
         """The least that the runners bring in before the learner is called."""
         return 1
 
+    def step(self) -> dict[str, Any]:
+        config = self.config
+        try:
+            return super().step()
+        finally:
+            self.config = config  # An iteration that is cut short has put another in its place.
+
     def training_step(self) -> None:
         goal, work = self.steps + self.settings.min_sample_timesteps_per_iteration, []
         while self.steps < goal:
@@ -69,6 +77,11 @@ class TeamAlgorithm(Algorithm):
                 self.counts += fragment.counts
                 work.append(fragment._replace(experience=None, counts=0))
             if time.monotonic() > self.deadline:
+                # RLlib repeats this step until the iteration is as long as its config says.
+                self.config = self.config.copy(copy_frozen=False)
+                self.config.reporting(
+                    min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0
+                )
                 break
         self.milestones.offer(self.steps, self.team_file)
         self._log(work)

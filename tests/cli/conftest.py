@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class Command:
         return [own, *own.children(recursive=True)]
 
     def kill(self):
-        """SIGKILL the command alone, and see that Ray's processes follow it."""
+        """SIGKILL the command alone, and see that all its processes follow it."""
         family = self.family()
         self.process.kill()
         self.process.wait()
@@ -101,3 +102,10 @@ def project(tmp_path):
     for command in project.commands:
         if command.process.poll() is None:
             command.kill()
+
+
+@pytest.fixture
+def scratch():
+    """A temporary folder whose path is short enough for Ray's sockets."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)

@@ -54,7 +54,7 @@ def team(trial):
     return description.steps_trained, arrays
 
 
-def test_a_run_keeps_to_this_machine_and_survives_every_way_of_ending_it(project, proxy):
+def test_a_run_keeps_to_this_machine_and_survives_every_way_of_ending_it(project, proxy, scratch):
     project.write(TINY % (10, 0))
     latest, home = project.folder / "results/tiny/latest", project.folder / "home"
     home.mkdir()
@@ -62,7 +62,7 @@ def test_a_run_keeps_to_this_machine_and_survives_every_way_of_ending_it(project
     kept = {k: v for k, v in project.env.items() if k[:4] != "RAY_" and "proxy" not in k.lower()}
     address = f"http://127.0.0.1:{proxy.server_port}"
     project.env = kept | {"HOME": str(home), "http_proxy": address, "https_proxy": address}
-    project.env["OMP_NUM_THREADS"] = "8"
+    project.env |= {"OMP_NUM_THREADS": "8", "TMPDIR": str(scratch)}
 
     def held_at(iteration, *flags):
         (project.folder / "played").unlink(missing_ok=True)
@@ -85,8 +85,12 @@ def test_a_run_keeps_to_this_machine_and_survives_every_way_of_ending_it(project
     assert {entry["threads"] for entry in project.played()} == {1}
     expected = team(whole)
 
+    assert not list(scratch.glob("ray*"))
+
     command, hold = held_at(5, "--checkpoint-freq", "3")
+    assert list(scratch.glob("ray*"))
     command.kill()
+    assert not list(scratch.glob("ray*"))
     hold.unlink()
     assert latest.resolve() != whole.parent
 

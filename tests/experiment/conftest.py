@@ -3,6 +3,7 @@ import os
 from contextlib import nullcontext
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from rllib_models.experiment.cluster import RayOptions, local_ray
@@ -78,12 +79,12 @@ def in_process(start_trial, monkeypatch):
             )
             own.build()
             weights = flatten_dict(own.algorithm.learner_group.get_weights())
-            own.first_weights = {name: array.copy() for name, array in weights.items()}
+            own.first_weights = {name: np.array(array) for name, array in weights.items()}
             trained.append(own)
             recorder.on_trial_start(trial)
             result = {"done": False}
             while not result["done"]:
-                result = own.train()
+                result = dict(own.train())
                 result["done"] = search.experiment.reached_stop(result)
                 recorder.on_trial_result(trial, result)
                 if result["should_checkpoint"]:

@@ -15,7 +15,10 @@ from collectgame.collect.game import CollectGame
 from collectgame.collect.map import PAPER_MAP
 from collectgame.collect.settings import CollectSettings
 from rllib_models import saved
+from rllib_models.experiment.definition import CheckpointSettings
 from rllib_models.networks.baselines import MLPSettings
+from rllib_models.runs.records import RunRecord
+from rllib_models.storage import Location
 from rllib_models.training.settings import DQNSettings
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -309,3 +312,11 @@ def test_a_finished_trial_without_a_checkpoint_keeps_its_log(train):
     train(2, **keys)
     assert "1 trial ended with no checkpoint" in train(3, **keys)[2]
     assert len((LATEST / "trial_000/result.json").read_text().splitlines()) == 2
+
+
+def test_a_long_iteration_is_cut_short_after_the_time_budget(train, start_trial):
+    train(1)
+    trial = RunRecord.read(Location.at(LATEST)).trials[0]
+    params = trial.params | {"min_sample_timesteps_per_iteration": 4000}
+    late = start_trial(trial.folder, params, CheckpointSettings(), None, -60)
+    assert late.train()["num_env_steps_sampled_lifetime"] == 60
