@@ -1,11 +1,16 @@
-"""Games by name: one of ours, a Gymnasium id, or "package.module:factory"."""
+"""Games by name: one of ours, a Gymnasium id, or "package.module:factory".
+
+As in Gymnasium, "package.module:Id-v0" is an id that importing the module registers.
+"""
 
 import importlib
 import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -16,7 +21,7 @@ from collectgame.batched import BatchedGame
 from collectgame.credentials import resolved
 from collectgame.from_gymnasium import SoloEnv
 from collectgame.from_pettingzoo import AdaptedGame
-from collectgame.settings import UsageError, suggest
+from collectgame.settings import Mistakes, UsageError, nearest, suggest
 from collectgame.to_pettingzoo import ParallelGame
 
 OWN_GAMES = ("collect_v0", "tracking_v0")
@@ -71,24 +76,38 @@ def canonical_name(env: str) -> str:
         return env
     if name := {name.lower(): name for name in known}.get(str(env).lower()):
         return name
-    hint = suggest(env, known)
-    if not hint.startswith("Did you mean"):  # The list of all Gymnasium's ids would fill a screen.
-        hint = f"Use {', '.join(OWN_GAMES)}, a Gymnasium id, or package.module:factory."
-    raise UsageError(f"There is no game {env!r}. {hint}")
+    meant = nearest(env, known, cutoff=0.75)
+    hint = f"Use {', '.join(OWN_GAMES)}, a Gymnasium id, or package.module:factory."
+    raise UsageError(
+        f"There is no game {env!r}. {f'Did you mean {meant!r}?' if meant else hint} If another "
+        "package registers this id, as ale_py does for Atari, list its module under `imports`."
+    )
+
+
+def gymnasium_id(name: str) -> str | None:
+    """The id under which Gymnasium knows a game, if it does. It imports the module of module:id."""
+    module_name, colon, rest = name.partition(":")
+    if not colon:
+        return name if name in gymnasium.registry else None
+    module = _import_module(module_name, name)
+    may_be_factory = all(part.isidentifier() for part in rest.split("."))
+    if may_be_factory and hasattr(module, rest.partition(".")[0]):
+        return None
+    if found := {known.lower(): known for known in gymnasium.registry}.get(rest.lower()):
+        return found
+    if may_be_factory:
+        return None
+    meant = nearest(rest, gymnasium.registry)
+    hint = f"Did you mean {meant!r}?" if meant else "Check the id and its version."
+    raise UsageError(f"Importing {module_name} registers no Gymnasium id {rest!r}. {hint}")
 
 
 def import_object(path: str) -> Any:
     """What "package.module:name" names. Importing runs the module's code."""
     module_name, _, attributes = path.partition(":")
-    if not all(part.isidentifier() for part in (*module_name.split("."), *attributes.split("."))):
-        raise UsageError(f"{path!r} is not an import path. Write it as package.module:name.")
-    try:
-        found = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        hint = "Check its spelling, and that it is installed or on Python's path."
-        if module_name.endswith(".py"):
-            hint = "Leave out the '.py'."
-        raise UsageError(f"Cannot import {path!r}: {error}. {hint}") from None
+    if not all(part.isidentifier() for part in attributes.split(".")):
+        raise _not_a_path(path)
+    found = _import_module(module_name, path)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
             public = [name for name in dir(found) if not name.startswith("_")]
@@ -99,8 +118,25 @@ def import_object(path: str) -> Any:
     return found
 
 
+def _import_module(module_name: str, path: str) -> ModuleType:
+    if not all(part.isidentifier() for part in module_name.split(".")):
+        raise _not_a_path(path)
+    try:
+        return importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        hint = "Check its spelling, and that it is installed or on Python's path."
+        if module_name.endswith(".py"):
+            hint = "Leave out the '.py'."
+        raise UsageError(f"Cannot import {path!r}: {error}. {hint}") from None
+
+
+def _not_a_path(path: str) -> UsageError:
+    return UsageError(f"{path!r} is not an import path. Write it as package.module:name.")
+
+
 def _build(name: str, env_config: Mapping[str, Any]) -> ParallelEnv:
-    factory = import_object(name) if ":" in name else partial(gymnasium.make, name)
+    known_as = gymnasium_id(name)
+    factory = partial(gymnasium.make, known_as) if known_as else import_object(name)
     if not callable(factory):
         raise UsageError(f"{name} cannot be called. Name a function that returns a ParallelEnv.")
     try:
@@ -130,7 +166,12 @@ def _call(factory: Callable[..., Any], name: str, env_config: Mapping[str, Any])
         if refused and refused[1] in map(str, env_config):
             choices = _keywords(factory, name)
             hint = suggest(refused[1], choices) if choices else "Remove it or check its spelling."
-            raise UsageError(f"{name} takes no setting {refused[1]!r}. {hint}") from None
+            mistakes = Mistakes([f"{name} takes no setting {refused[1]!r}. {hint}"])
+            others = {key: value for key, value in env_config.items() if str(key) != refused[1]}
+            # Python names one keyword a call. Any other failure may come of leaving that one out.
+            with suppress(Exception), mistakes.gathering():
+                _call(factory, name, others).close()
+            mistakes.raise_any()
         if error.__traceback__ and error.__traceback__.tb_next is None:  # The call itself failed.
             raise UsageError(f"Cannot build {name}: {error}. Set it in env_config.") from None
         raise
@@ -138,7 +179,7 @@ def _call(factory: Callable[..., Any], name: str, env_config: Mapping[str, Any])
 
 def _keywords(factory: Callable[..., Any], name: str) -> list[str]:
     extra = []
-    if spec := gymnasium.registry.get(name):
+    if spec := gymnasium.registry.get(gymnasium_id(name) or ""):
         entry = spec.entry_point
         factory = load_env_creator(entry) if isinstance(entry, str) else entry or factory
         extra = ["max_episode_steps"]

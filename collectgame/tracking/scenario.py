@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from collectgame.settings import Settings, UsageError, suggest
+from collectgame.settings import Settings, UsageError, located, shown, suggest
 from collectgame.tracking.presets import PRESETS
 from collectgame.tracking.world import MAX_VIEWING_ANGLE, TERRAIN, Rules
 from collectgame.yaml_file import read_yaml
@@ -142,7 +142,7 @@ def load_scenario(source: object) -> Scenario:
         return Scenario.parse(source, "scenario")
     if not isinstance(source, str | PathLike):
         raise UsageError(
-            f"scenario={source!r:.80} is not allowed. Give a preset's name, a path or a mapping."
+            f"scenario: {shown(source)} is not allowed. Give a preset's name, a path or a mapping."
         )
     if source in PRESETS:
         return Scenario.parse(PRESETS[source])
@@ -152,7 +152,5 @@ def load_scenario(source: object) -> Scenario:
     content = read_yaml(path)
     if not isinstance(content, Mapping):
         raise UsageError(f"{path} is not a scenario. It should hold keys, such as `target:`.")
-    try:
+    with located(path):
         return Scenario.parse(content)
-    except UsageError as error:
-        raise UsageError(f"{path} is not a valid scenario.\n{error}") from None

@@ -5,6 +5,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from collectgame.settings import Settings
+from collectgame.tracking.presets import PRESETS
+from collectgame.tracking.scenario import load_scenario
 
 Player = Literal["greedy", "random"]
 Encoding = Literal["raw", "relative", "centred"]
@@ -26,6 +28,14 @@ class TrackingSettings(Settings):
     reward: Literal["raw", "coverage"] = "raw"
     max_cycles: PositiveInt | None = None
     """Decisions after which an episode is truncated."""
+
+    @field_validator("scenario")
+    @classmethod
+    def _check_scenario(cls, scenario: Any) -> Any:
+        if isinstance(scenario, str):
+            scenario = {name.lower(): name for name in PRESETS}.get(scenario.lower(), scenario)
+        load_scenario(scenario)  # Here, its mistakes are reported with those of the other settings.
+        return scenario
 
     @field_validator("levels")
     @classmethod

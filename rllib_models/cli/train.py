@@ -98,7 +98,7 @@ def train(
     """
     from rllib_models.cli import session
     from rllib_models.experiment.cluster import RayOptions
-    from rllib_models.experiment.definition import Experiment, parse_change, read_experiments
+    from rllib_models.experiment.definition import Experiment, parse_change, read_drafts
 
     edits = [
         (key, value) for name, key in KEYS.items() if (value := context.params[name]) is not None
@@ -108,12 +108,13 @@ def train(
         edits += [(f"{key}.{name}", value) for name, value in values.items()]
     edits += [] if stop is None else [("stop", json_object("--stop", stop))]
     edits += map(parse_change, changes or [])
+    # The mistakes in a draft are reported with those that checking it then finds.
     if file := _file(context, source or [], config_file):
-        experiments = read_experiments(file, edits, experiment_name)
+        experiments = read_drafts(file, edits, experiment_name)
     elif algo is None:
         raise UsageError("Give a file, as `rllib train file X.yaml`, or else --algo and --env.")
     else:
-        experiments = [Experiment.parse(experiment_name or "default", {}, edits)]
+        experiments = [Experiment.draft(experiment_name or "default", {}, edits)]
     sizes = (ray_num_cpus, ray_num_gpus, ray_object_store_memory)
     ray_options = RayOptions(None if ray_address == "local" else ray_address, *sizes, verbose > 0)
     session.run(experiments, ray_options, resume, dry_run, as_json, verbose)

@@ -1,8 +1,8 @@
 """Experiments as users write them. Reading one imports neither Ray nor torch."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -18,10 +18,12 @@ from pydantic import (
     model_validator,
 )
 
-from collectgame.credentials import refuse_literals
-from collectgame.settings import Settings, UsageError, located, suggest
+from collectgame.credentials import without_logins
+from collectgame.settings import Mistakes, Settings, UsageError, located, shown, suggest
 from collectgame.yaml_file import parse_yaml, read_yaml
-from rllib_models.experiment import renames
+from rllib_models.experiment import outline, renames
+from rllib_models.experiment.outline import Change
+from rllib_models.experiment.renames import Renamed
 from rllib_models.experiment.space import Space
 from rllib_models.experiment.storage import Folder
 from rllib_models.runs.results import RETURN, flatten
@@ -29,8 +31,6 @@ from rllib_models.runs.results import RETURN, flatten
 MAX_TRIALS = 10_000
 
 Metric = Annotated[str, AfterValidator(renames.current_metric)]
-Change = tuple[str, Any]
-"""A dotted path within an experiment, and the value to put there."""
 
 
 class CheckpointSettings(Settings):
@@ -127,12 +127,6 @@ class ExperimentSettings(Settings):
             raise ValueError(f"two of {', '.join(flat)} name the same result. Keep one.")
         return flat
 
-    @model_validator(mode="after")
-    def _check_scheduler(self) -> Self:
-        if self.scheduler_config.model_fields_set and self.scheduler != "asha":
-            raise ValueError("scheduler_config has no effect without `scheduler: asha`.")
-        return self
-
 
 @dataclass(frozen=True)
 class Experiment:
@@ -141,22 +135,39 @@ class Experiment:
     name: str
     settings: ExperimentSettings
     file: Path | None = None
+    mistakes: tuple[str, ...] = ()
+    """What was refused in a `draft`, and is left out of `settings`. `plan.check` raises them."""
+    written: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The file's own names for the keys and the results that have another today."""
 
     @classmethod
     def parse(
         cls, name: str, values: Any, changes: Iterable[Change] = (), file: Path | None = None
     ) -> Self:
         """Check what a file holds under `name`, with `changes` laid over it."""
+        experiment = cls.draft(name, values, changes, file)
         with located(file, name):
-            if not name.strip(". ") or not name.isprintable() or {*name} & {"/", "\\"}:
-                raise UsageError("an experiment's name must do as a folder's. Choose another.")
-            if not isinstance(values, dict):
-                raise UsageError(f"{values!r:.60} is not an experiment. Give `run` and `env`.")
-            values = _changed(values, changes)
-            refuse_literals({"config": values.get("config")}, "")
-            experiment = cls(name, ExperimentSettings.parse(values), file)
-            experiment._check_sweep()
+            Mistakes(experiment.mistakes).raise_any()
         return experiment
+
+    @classmethod
+    def draft(
+        cls, name: str, values: Any, changes: Iterable[Change] = (), file: Path | None = None
+    ) -> Self:
+        """As `parse`, but it keeps its mistakes, so that `plan.check` can add to them."""
+        mistakes = Mistakes()
+        if not name.strip(". ") or not name.isprintable() or {*name} & {"/", "\\"}:
+            mistakes.append("an experiment's name must do as a folder's. Choose another.")
+        if not isinstance(values, dict):
+            mistakes.append(f"{shown(values)} is not an experiment. Give `run` and `env`.")
+            given = Renamed({"run": None, "env": None}, "", mistakes)
+        else:
+            given = outline.tidied(values, changes, ExperimentSettings, mistakes)
+        swept_soundly = outline.drop_mistaken_sweeps(given)
+        experiment = cls(name, outline.sound_settings(given, ExperimentSettings), file)
+        mistakes += experiment._mistakes_in_search(given.values, swept_soundly)
+        lines = tuple(map(without_logins, mistakes))
+        return replace(experiment, mistakes=lines, written=given.written)
 
     @property
     def folder(self) -> Path:
@@ -182,27 +193,43 @@ class Experiment:
         criteria = self.settings.stop.items()
         return any(flat.get(name) is not None and flat[name] >= limit for name, limit in criteria)
 
-    def _check_sweep(self) -> None:
+    def _mistakes_in_search(self, given: Mapping[str, Any], swept_soundly: bool) -> Iterator[str]:
+        settings = self.settings
         if self.num_trials > MAX_TRIALS:
-            raise UsageError(
+            yield (
                 f"grid_search and num_samples make {self.num_trials:,} trials. The limit is "
                 f"{MAX_TRIALS:,}. Sample with `choice` in place of a grid."
             )
         swept = {axis.name for axis in self.space.axes}
-        for key in swept & {"lr", "entropy_coeff"}:
-            if self.settings.config.get(f"{key}_schedule") is not None:
-                raise UsageError(f"config.{key}_schedule overrules the sweep of {key}. Remove one.")
-        if self.settings.search_alg == "optuna" and not self.space.random_axes:
-            raise UsageError(
+        for key in sorted(swept & {"lr", "entropy_coeff"}):
+            if settings.config.get(f"{key}_schedule") is not None:
+                yield f"config.{key}_schedule overrules the sweep of {key}. Remove one."
+        if settings.search_alg == "optuna" and not self.space.random_axes and swept_soundly:
+            yield (
                 "search_alg: optuna has nothing to search. Write a setting as uniform, "
                 "loguniform, randint or choice."
             )
+        refused = "scheduler" in given and "scheduler" not in settings.model_fields_set
+        if given.get("scheduler_config") and settings.scheduler != "asha" and not refused:
+            yield "scheduler_config has no effect without `scheduler: asha`."
 
 
 def read_experiments(
     path: str | PathLike[str], changes: Sequence[Change] = (), only: str | None = None
 ) -> list[Experiment]:
     """The experiments of a file, or the one called `only`, with `changes` laid over each."""
+    experiments, mistakes = read_drafts(path, changes, only), Mistakes()
+    for experiment in experiments:
+        with mistakes.gathering(experiment.file, experiment.name):
+            Mistakes(experiment.mistakes).raise_any()
+    mistakes.raise_any()
+    return experiments
+
+
+def read_drafts(
+    path: str | PathLike[str], changes: Sequence[Change] = (), only: str | None = None
+) -> list[Experiment]:
+    """As `read_experiments`, but each is an `Experiment.draft`, for `plan.check_all`."""
     file = Path(path).expanduser()
     if file.suffix.lower() == ".py":
         raise UsageError(f"{file} is Python, which is never run. Write the experiment as YAML.")
@@ -219,50 +246,13 @@ def read_experiments(
         named = {only: named[only]}
     if not named:
         raise UsageError(f"{file} holds no experiment: every name in it begins with a dot.")
-    return [Experiment.parse(name, values, changes, file) for name, values in named.items()]
+    return [Experiment.draft(name, values, changes, file) for name, values in named.items()]
 
 
 def parse_change(text: str) -> Change:
     """What `--set config.lr=3e-4` asks for."""
     path, equals, value = text.partition("=")
     if not equals or not all(path.strip().split(".")):
-        raise UsageError(f"--set {text!r} is not allowed. Write KEY=VALUE, as config.lr=3e-4.")
+        key = re.split(r"[\s:=]", text.strip())[0]  # What follows may be a secret.
+        raise UsageError(f"--set {key!r} is not allowed. Write KEY=VALUE, as config.lr=3e-4.")
     return path.strip(), parse_yaml(value, f"--set {path}")
-
-
-def _changed(given: dict[str, Any], changes: Iterable[Change]) -> dict[str, Any]:
-    # A key with nothing after it, such as `config:`, is as good as left out.
-    values = {key: value for key, value in given.items() if value is not None}
-    values = renames.moved(values, renames.EXPERIMENT_KEYS)
-    names = {f"config.{old}": f"config.{new}" for old, new in renames.CONFIG_KEYS.items()}
-    names |= renames.EXPERIMENT_KEYS
-    for path, value in changes:
-        if path not in names and path.partition(".")[0] not in ExperimentSettings.model_fields:
-            raise UsageError(
-                f"--set {path}: an experiment has no such key. For an algorithm's setting, write "
-                f"config.{path}. {suggest(path, ExperimentSettings.model_fields)}"
-            )
-        # A change replaces the setting under whichever of its names the file uses.
-        today = names.get(path, path)
-        spellings = [today, *(old for old, new in names.items() if new == today)]
-        spellings += [f"config.{o}" for n, o in renames.SUPERSEDED.items() if f"config.{n}" == path]
-        for name in spellings:
-            if renames.has(values, name):
-                renames.take(values, name)
-        if path.startswith("stop.") and isinstance(values.get("stop"), dict):
-            metric = renames.current_metric(path.removeprefix("stop."))
-            kept = flatten(values["stop"]).items()
-            values["stop"] = {k: v for k, v in kept if renames.current_metric(k) != metric}
-            if value is None:
-                continue
-        renames.put(values, path if today.startswith("config.") else today, value)
-    values = {key: value for key, value in values.items() if value is not None}
-    for key in ExperimentSettings.model_fields:
-        if renames.has(values, f"config.{key}"):
-            raise UsageError(f"config.{key} is not a setting. Put `{key}` beside `config`.")
-    for key in values.keys() & {"env_config", "model", "seed"}:
-        raise UsageError(f"`{key}` belongs inside `config`. Indent it under that key.")
-    try:
-        return json.loads(json.dumps(values))
-    except TypeError as error:
-        raise UsageError(f"{error}. Put quotes around dates, and use no YAML tags.") from None

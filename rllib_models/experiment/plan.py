@@ -1,34 +1,74 @@
 """Checking an experiment against the algorithms, the games and the machine, before Ray starts."""
 
-import difflib
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from collectgame.settings import UsageError, located, suggest
-from rllib_models.experiment import ray_internals, stock, trial_config, user_code
+from ray.rllib.algorithms import AlgorithmConfig
+
+from collectgame.credentials import scrubbed
+from collectgame.settings import Mistakes, UsageError, located, nearest, suggest
+from rllib_models.experiment import (
+    diagnosis,
+    old_keys,
+    ray_internals,
+    stock,
+    trial_config,
+    user_code,
+)
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment, WandbSettings
 from rllib_models.experiment.restoring import check_restored, starting_checkpoint
 from rllib_models.experiment.space import Point, describe
+from rllib_models.runs.results import RETURN, STEPS
+
+
+def check_all(experiments: Iterable[Experiment], ray_options: RayOptions) -> None:
+    """As `check`, with the mistakes of all the experiments in one `UsageError`."""
+    mistakes = Mistakes()
+    for experiment in experiments:
+        with mistakes.gathering():
+            check(experiment, ray_options)
+    mistakes.raise_any()
 
 
 def check(experiment: Experiment, ray_options: RayOptions) -> None:
-    """Raise a `UsageError`, naming the file and the key, for whatever would stop the run."""
-    with located(experiment.file, experiment.name):
-        user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
+    """Raise a `UsageError` for all that would stop the run, each line with its file and key."""
+    mistakes, start, imported = Mistakes(experiment.mistakes), None, True
+    folders = [experiment.folder]
+    with mistakes.gathering():
+        folders = user_code.search_folders(experiment)
+    user_code.import_modules([], folders)
+    for module in experiment.settings.imports:
+        before = len(mistakes)
+        with mistakes.gathering():
+            user_code.import_modules([module], folders)
+        imported &= len(mistakes) == before
+    with mistakes.gathering():
         experiment.runs_folder  # noqa: B018 (a URI that cannot be opened is refused here)
+    with mistakes.gathering():
         start = starting_checkpoint(experiment)
-        if experiment.settings.wandb:
+    if experiment.settings.wandb:
+        with mistakes.gathering():
             _check_wandb(experiment.settings.wandb)
-        for point in experiment.space.probes():
-            with located(point and f"with {describe(point)}"):
-                params = params_at(experiment, point)
-                checked_bundles(experiment, params, ray_options)
-                if start:
-                    check_restored(params, start)
+
+    probes = experiment.space.probes()
+    found: dict[str, list[Point]] = {}
+    for point in probes:
+        # Without its module, a game would be reported as unknown too.
+        settings = experiment.space.resolve(point) | ({} if imported else {"env": None})
+        params = trial_config.sound_params(settings, experiment.folder)
+        later = _mistakes_in_trial(experiment, params.values, ray_options)
+        if start and params.values["run"] and params.values["env"] and not params.mistakes + later:
+            with later.gathering():
+                check_restored(params.values, start)
+        for line in dict.fromkeys([*params.mistakes, *map(params.reworded, later)]):
+            found.setdefault(line, []).append(point)
+    mistakes += [_where_in_sweep(points, probes) + line for line, points in found.items()]
+    with located(experiment.file, experiment.name):
+        Mistakes(map(scrubbed, mistakes)).raise_any()
 
 
 def planned_trials(experiment: Experiment) -> Iterator[dict[str, Any]]:
@@ -49,43 +89,87 @@ def checked_bundles(
 ) -> list[dict[str, float]]:
     """Check one trial, and return what each of its processes needs."""
     config = trial_config.algorithm_config(params)
-    _check_metrics(experiment, params, trial_config.result_keys(params, config))
-    bundles = trial_config.bundles(config)
+    _mistakes_in_metrics(experiment, params, trial_config.result_keys(params, config)).raise_any()
+    return _placed_bundles(config, ray_options)
+
+
+def _mistakes_in_trial(
+    experiment: Experiment, params: dict[str, Any], ray_options: RayOptions
+) -> Mistakes:
+    mistakes = Mistakes()
+    whole = diagnosis.configured(params, mistakes)
+    if config := whole or diagnosis.stand_in(params, Mistakes()):
+        reported = trial_config.result_keys(params, config)
+        with mistakes.gathering():
+            _placed_bundles(config, ray_options)
+    else:
+        usual = AlgorithmConfig().evaluation(evaluation_interval=params.get("evaluation_interval"))
+        reported = trial_config.result_keys({"run": None}, usual)
+    mistakes += _mistakes_in_metrics(experiment, params, reported, complete=whole is not None)
+    return mistakes
+
+
+def _where_in_sweep(points: list[Point], probes: list[Point]) -> str:
+    """The swept values that a mistake goes with, or nothing if it is made at every point."""
+    if len(points) == len(probes):
+        return ""
+    shared = {
+        name: value
+        for name, value in points[0].items()
+        if all(point[name] == value for point in points) and any(p[name] != value for p in probes)
+    }
+    for name, value in shared.items():
+        if all(probe in points for probe in probes if probe[name] == value):
+            return f"with {describe({name: value})}: "
+    return f"with {describe(shared or points[0])}: "
+
+
+def _placed_bundles(config: AlgorithmConfig, ray_options: RayOptions) -> list[dict[str, float]]:
+    bundles, mistakes = trial_config.bundles(config), Mistakes()
     if ray_options.address is None:
-        if config.num_learners:
-            raise UsageError(
-                "config.num_learners: torch makes a remote learner listen on every network "
-                "interface, which a local run never does. Set it to 0, which keeps the learner and "
-                "its GPU in the trial's process, or join a cluster with --ray-address."
-            )
         if config.placement_strategy == "STRICT_SPREAD" and len(bundles) > 1:
-            raise UsageError("config.placement_strategy: STRICT_SPREAD needs a cluster. Remove it.")
-        _check_room(bundles, ray_options)
+            mistakes.append("config.placement_strategy: STRICT_SPREAD needs a cluster. Remove it.")
+        with mistakes.gathering("config"):
+            _check_room(bundles, ray_options)
+    mistakes.raise_any()
     return bundles
 
 
-def _check_metrics(experiment: Experiment, params: dict[str, Any], reported: list[str]) -> None:
-    settings = experiment.settings
+def _mistakes_in_metrics(
+    experiment: Experiment, params: dict[str, Any], reported: list[str], complete: bool = True
+) -> Mistakes:
+    """Unless `reported` is `complete`, the game and the model may add results of their own."""
+    settings, mistakes = experiment.settings, Mistakes()
     used = [("stop", name) for name in settings.stop]
-    used += [("metric", settings.metric), ("time_attr", settings.scheduler_config.time_attr)]
+    used += [("metric", settings.metric)]
+    used += [("scheduler_config.time_attr", settings.scheduler_config.time_attr)]
     if score := settings.checkpoint_config.checkpoint_score_attribute:
-        used.append(("checkpoint_score_attribute", score))
+        used.append(("checkpoint_config.checkpoint_score_attribute", score))
     for key, name in used:
         # What stock learners and users' callbacks report shows only once they run.
         stock_learner = name.startswith("learners/") and params["run"] in stock.ALGORITHMS
-        users_own = "callbacks" in params and not _looks_misspelt(name, reported)
-        if name in reported or stock_learner or users_own:
+        may_appear = "callbacks" in params or (not complete and "/" in name)
+        unevaluated = name.startswith("evaluation/") and not params.get("evaluation_interval")
+        if (
+            name in reported
+            or stock_learner
+            or (may_appear and not _looks_misspelt(name, reported))
+        ):
             continue
         same_end = [known for known in reported if known.endswith(f"/{name}")]
         hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(name, reported)
-        if name.startswith("evaluation/") and not params.get("evaluation_interval"):
+        if unevaluated:
             hint = "Set config.evaluation_interval."
-        raise UsageError(f"{key}: {params['run']} reports no {name!r}. {hint}")
+        elif old_keys.is_old_result(name):
+            hint = f"It is gone from RLlib. Steps are counted in {STEPS}, and scores in {RETURN}."
+        key, name = experiment.written.get(key, key), experiment.written.get(name, name)
+        mistakes.append(f"{key}: {params['run'] or 'a trial'} reports no {name!r}. {hint}")
+    return mistakes
 
 
 def _looks_misspelt(name: str, reported: list[str]) -> bool:
     ends = [known.rpartition("/")[2] for known in reported]
-    return bool(difflib.get_close_matches(name.rpartition("/")[2], ends, cutoff=0.9))
+    return nearest(name.rpartition("/")[2], ends, cutoff=0.9) is not None
 
 
 def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> None:
@@ -97,15 +181,15 @@ def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> Non
     remedies = {
         "CPU": "Lower num_env_runners or evaluation_num_env_runners, or let them "
         f"share cores with --ray-num-cpus {math.ceil(needed['CPU'])}.",
-        "GPU": "Lower num_gpus_per_learner (formerly num_gpus) or num_gpus_per_env_runner.",
+        "GPU": "Lower num_gpus_per_learner or num_gpus_per_env_runner.",
     }
-    for resource, amount in needed.items():
-        if amount > available.get(resource, 0):
-            raise UsageError(
-                f"a trial needs {amount:g} {resource}, and this machine offers "
-                f"{available.get(resource, 0):g}. "
-                + remedies.get(resource, "Join a cluster that has it with --ray-address.")
-            )
+    Mistakes(
+        f"a trial needs {amount:g} {resource}, and this machine offers "
+        f"{available.get(resource, 0):g}. "
+        + remedies.get(resource, "Join a cluster that has it with --ray-address.")
+        for resource, amount in needed.items()
+        if amount > available.get(resource, 0)
+    ).raise_any()
 
 
 def _check_wandb(settings: WandbSettings) -> None:

@@ -1,6 +1,7 @@
 """The names in files written for Ray's own `rllib` command, and what they are called today.
 
-RLlib accepts most of them and then ignores them. Here each is translated or refused.
+RLlib accepts most of them and then ignores them. Here they are translated, and `old_keys` deals
+with those that have no successor.
 """
 
 import copy
@@ -8,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from collectgame.settings import UsageError
+from collectgame.settings import Mistakes, UsageError, shown
 
 EXPERIMENT_KEYS = {
     "config.env": "env",
@@ -33,16 +34,32 @@ CONFIG_KEYS = {
     "num_cpus_per_learner_worker": "num_cpus_per_learner",
     "recreate_failed_workers": "restart_failed_env_runners",
     "ignore_worker_failures": "ignore_env_runner_failures",
+    "recreate_failed_env_runners": "restart_failed_env_runners",
+    "max_num_worker_restarts": "max_num_env_runner_restarts",
+    "num_consecutive_worker_failures_tolerance": "num_consecutive_env_runner_failures_tolerance",
+    "worker_health_probe_timeout_s": "env_runner_health_probe_timeout_s",
+    "worker_restore_timeout_s": "env_runner_restore_timeout_s",
+    "validate_workers_after_construction": "validate_env_runners_after_construction",
+    "custom_resources_per_worker": "custom_resources_per_env_runner",
+    "max_requests_in_flight_per_sampler_worker": "max_requests_in_flight_per_env_runner",
+    "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_env_runner",
+    "max_requests_in_flight_per_aggregator_worker": "max_requests_in_flight_per_aggregator_actor",
     "create_env_on_driver": "create_env_on_local_worker",
     "evaluation_num_workers": "evaluation_num_env_runners",
     "evaluation_num_episodes": "evaluation_duration",
     "lambda": "lambda_",
     "callbacks_class": "callbacks",
+    "sample_batch_size": "rollout_fragment_length",
+    "grad_norm_clipping": "grad_clip",
+    "target_update_frequency": "target_network_update_freq",
+    "multiagent.count_steps_by": "count_steps_by",
+    "multiagent.policies_to_train": "policies_to_train",
     "num_sgd_iter": "num_epochs",
     "sgd_minibatch_size": "minibatch_size",
     "shuffle_sequences": "shuffle_batch_per_epoch",
     "timesteps_per_iteration": "min_sample_timesteps_per_iteration",
     "min_sample_timesteps_per_reporting": "min_sample_timesteps_per_iteration",
+    "min_train_timesteps_per_reporting": "min_train_timesteps_per_iteration",
     "min_iter_time_s": "min_time_s_per_iteration",
     "min_time_s_per_reporting": "min_time_s_per_iteration",
     "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
@@ -60,6 +77,22 @@ CONFIG_KEYS = {
     "vf_share_layers": "model.vf_share_layers",
     "model.post_fcnet_hiddens": "model.head_fcnet_hiddens",
     "model.post_fcnet_activation": "model.head_fcnet_activation",
+    "model.custom_options": "model.custom_model_config",
+    **{
+        f"model.{old}_initializer{was}": f"model.{new}_initializer{now}"
+        for old, new in {
+            "fcnet_weights": "fcnet_kernel",
+            "fcnet_bias": "fcnet_bias",
+            "post_fcnet_weights": "head_fcnet_kernel",
+            "post_fcnet_bias": "head_fcnet_bias",
+            "conv_kernel": "conv_kernel",
+            "conv_bias": "conv_bias",
+            "lstm_weights": "lstm_kernel",
+            "lstm_bias": "lstm_bias",
+        }.items()
+        for was, now in (("", ""), ("_config", "_kwargs"))
+        if (old, was) != (new, now)
+    },
 }
 
 SUPERSEDED = {
@@ -70,76 +103,60 @@ SUPERSEDED = {
 }
 """Today's keys, and the old ones that say the same in another form."""
 
-_REFUSED = {
-    "horizon": "Set the game's own limit: env_config.max_cycles, or max_episode_steps for a "
-    "Gymnasium game.",
-    "soft_horizon": "Episodes that are cut short always bootstrap. Remove it.",
-    "no_done_at_end": "Episodes that are cut short always bootstrap. Remove it.",
-    "multiagent": "Every agent gets a policy of its own. Remove it.",
-    "q_model_config": "Use `model`, which shapes the actor and the critics alike.",
-    "policy_model_config": "Use `model`, which shapes the actor and the critics alike.",
-}
 
-# Values that only ask for what is always so today.
-_GIVEN = {
-    "framework": "torch",
-    "enable_connectors": True,
-    "_enable_new_api_stack": True,
-    "enable_rl_module_and_learner": True,
-    "enable_env_runner_and_connector_v2": True,
-    "eager_tracing": False,
-}
+class Renamed:
+    """A copy of some settings whose keys move to today's names, and remember the file's."""
 
-_BUFFERS = {
-    "ReplayBuffer": "EpisodeReplayBuffer",
-    "MultiAgentReplayBuffer": "EpisodeReplayBuffer",
-    "PrioritizedReplayBuffer": "PrioritizedEpisodeReplayBuffer",
-    "MultiAgentPrioritizedReplayBuffer": "PrioritizedEpisodeReplayBuffer",
-}
+    def __init__(self, values: Mapping[str, Any], where: str, mistakes: Mistakes) -> None:
+        self.values = copy.deepcopy(dict(values))
+        self.where = where
+        """What precedes these keys in a message, such as "config."."""
+        self.mistakes = mistakes
+        self.written: dict[str, str] = {}
+        """For each dotted path that the file did not write, the one that it did."""
 
-
-def current_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """One trial's settings under today's names."""
-    today = moved(config, CONFIG_KEYS, "config.")
-    for key in today.keys() & _REFUSED:
-        raise UsageError(f"config.{key} no longer exists. {_REFUSED[key]}")
-    for key, only in _GIVEN.items():
-        if str(value := today.pop(key, only)).lower() != str(only).lower():
-            raise UsageError(f"config.{key}: {value!r} is not supported. Use {only}, or remove it.")
-    learners = today.get("num_learners")
-    if isinstance(learners, int) and learners > 1 and config.get("num_gpus"):
-        raise UsageError("config.num_gpus is a total. Set num_gpus_per_learner in its place.")
-    if today.keys() >= {"train_batch_size", "train_batch_size_per_learner"}:
-        raise UsageError(
-            "config.train_batch_size_per_learner overrules train_batch_size. Keep one."
-        )
-    if today.get("observation_filter") == "NoFilter":
-        del today["observation_filter"]
-    for key in ("lr", "entropy_coeff"):
-        # As in the old RLlib, a schedule overrules the constant.
-        if (schedule := today.pop(f"{key}_schedule", None)) is not None:
-            today[key] = schedule
-    if "prioritized_replay" in today:
-        if has(today, "replay_buffer_config.type"):
-            raise UsageError(
-                "config.prioritized_replay and config.replay_buffer_config.type are both set. "
-                "Keep one."
+    def move(self, old: str, new: str) -> None:
+        if not has(self.values, old):
+            return
+        value, written = take(self.values, old), self.as_written(old)
+        if not has(self.values, new):
+            with self.mistakes.gathering(self.where + written):
+                put(self.values, new, value)
+                self.written[new] = written
+        elif value is not None and value != get(self.values, new):
+            self.mistakes.append(
+                f"{self.where}{written} is the old name of {self.as_written(new)}, which is also "
+                "set. Keep one."
             )
-        kind = "PrioritizedReplayBuffer" if today.pop("prioritized_replay") else "ReplayBuffer"
-        put(today, "replay_buffer_config.type", kind)
-    if isinstance(replay := today.get("replay_buffer_config"), dict) and "type" in replay:
-        replay["type"] = _BUFFERS.get(str(replay["type"]), replay["type"])
-    if "exploration_config" in today:
-        if "epsilon" in today:
-            raise UsageError("config.exploration_config and config.epsilon are both set. Keep one.")
-        today["epsilon"] = _epsilon(today.pop("exploration_config"))
-    return today
+
+    def move_all(self, names: Mapping[str, str], under: str = "") -> None:
+        for old, new in names.items():
+            self.move(under + old, under + new)
+
+    def as_written(self, path: str) -> str:
+        """A dotted path of today, as the file has it."""
+        if path in self.written or "." not in path:
+            return self.written.get(path, path)
+        parent, _, key = path.rpartition(".")
+        return f"{self.as_written(parent)}.{key}"
+
+    def reworded(self, mistake: str) -> str:
+        """A mistake that was found under today's names, told with the file's."""
+        for today in sorted(self.written, key=len, reverse=True):
+            path, written = re.escape(self.where + today), self.where + self.written[today]
+            mistake, count = re.subn(rf"^{path}(?=[.:])", written, mistake)
+            name = today.rpartition(".")[2]
+            if not count and written not in mistake and re.search(rf"[ `]{name}\b", mistake):
+                mistake += f" The file's {self.written[today]} is today's {name}."
+        return mistake
 
 
 def current_metric(name: str) -> str:
     """A result key under today's name."""
     if name in ("timesteps_total", "num_env_steps_sampled", "info/num_env_steps_sampled"):
         return "num_env_steps_sampled_lifetime"
+    if name == "episodes_this_iter":
+        return "env_runners/num_episodes"
     if name == "episodes_total":
         return "env_runners/num_episodes_lifetime"
     old = r"(evaluation/)?(?:sampler_results/|env_runner_results/|env_runners/)?episode_(\w+)"
@@ -148,22 +165,17 @@ def current_metric(name: str) -> str:
     return name
 
 
-def moved(values: Mapping[str, Any], names: Mapping[str, str], where: str = "") -> dict[str, Any]:
-    """A copy of `values` with each dotted path in `names` moved to its new place."""
-    result = copy.deepcopy(dict(values))
-    for old, new in names.items():
-        if not has(result, old):
-            continue
-        if has(result, new):
-            raise UsageError(f"{where}{old} is the old name of {new}, which is also set. Keep one.")
-        put(result, new, take(result, old))
-    return result
-
-
 def has(values: Any, path: str) -> bool:
     """Whether nested dicts hold a value at a dotted path."""
     key, _, rest = path.partition(".")
     return isinstance(values, dict) and key in values and (not rest or has(values[key], rest))
+
+
+def get(values: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    for key in path.split("."):
+        values = values.get(key) if isinstance(values, dict) else None
+    return values
 
 
 def take(values: dict[str, Any], path: str) -> Any:
@@ -185,17 +197,5 @@ def put(values: dict[str, Any], path: str, value: Any) -> None:
             values[key] = {}
         values = values[key]
         if not isinstance(values, dict):
-            raise UsageError(f"{path} cannot be set: {key} is {values!r:.60}, not a mapping.")
+            raise UsageError(f"{path} cannot be set: {key} is {shown(values)}, not a mapping.")
     values[last] = value
-
-
-def _epsilon(exploration: Any) -> list[list[float]]:
-    known = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
-    known_keys = isinstance(exploration, dict) and exploration.keys() <= {"type", *known}
-    if not known_keys or exploration.get("type", "EpsilonGreedy") != "EpsilonGreedy":
-        raise UsageError(
-            "config.exploration_config no longer exists. Use `epsilon`, a schedule such as "
-            "[[0, 1.0], [10000, 0.05]], or `entropy_coeff` with PPO."
-        )
-    given = known | exploration
-    return [[0, given["initial_epsilon"]], [given["epsilon_timesteps"], given["final_epsilon"]]]

@@ -15,10 +15,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from collectgame.settings import UsageError
+from collectgame.settings import Mistakes, UsageError, shown
 
 KINDS = ("grid_search", "choice", "uniform", "loguniform", "randint")
 
+Path = tuple[str | int, ...]
 Point = dict[str, Any]
 """A value for each swept setting, by its dotted name."""
 
@@ -27,7 +28,7 @@ Point = dict[str, Any]
 class Axis:
     """One swept setting. `values` are the options, or the two bounds of a range."""
 
-    path: tuple[str | int, ...]
+    path: Path
     kind: str
     values: list[Any]
 
@@ -106,6 +107,18 @@ class Space:
         return settings
 
 
+def sound_part(values: Mapping[str, Any], mistakes: Mistakes, path: Path = ()) -> dict[str, Any]:
+    """`values` without the settings whose sweeps are mistaken, which are noted."""
+    sound = {}
+    for key, value in values.items():
+        with mistakes.gathering():
+            if isinstance(value, dict) and not _kind(value, (*path, key)):
+                value = sound_part(value, mistakes, (*path, key))
+            list(_axes(value, (*path, key)))
+            sound[key] = value
+    return sound
+
+
 def describe(point: Point) -> str:
     """A point in few words, such as "lr=0.0003 seed=1"."""
     short = [name.rpartition(".")[2] for name in point]
@@ -122,7 +135,7 @@ def _brief(value: Any) -> str:
     return value if plain else json.dumps(value, separators=(",", ":"))
 
 
-def _axes(value: Any, path: tuple[str | int, ...]) -> Iterator[Axis]:
+def _axes(value: Any, path: Path) -> Iterator[Axis]:
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _axes(item, (*path, index))
@@ -134,8 +147,8 @@ def _axes(value: Any, path: tuple[str | int, ...]) -> Iterator[Axis]:
                 yield from _axes(item, (*path, key))
 
 
-def _kind(value: dict[Any, Any], path: tuple[str | int, ...]) -> str | None:
-    where = ".".join(map(str, path))
+def _kind(value: dict[Any, Any], path: Path) -> str | None:
+    where = _in_file(path)
     if len(value) != 1:
         if "grid_search" in value:
             raise UsageError(f"{where}: grid_search must stand alone, with no key beside it.")
@@ -156,8 +169,12 @@ def _kind(value: dict[Any, Any], path: tuple[str | int, ...]) -> str | None:
     return None
 
 
+def _in_file(path: Path) -> str:
+    return ".".join(map(str, path if path[0] in ("run", "env") else ("config", *path)))
+
+
 def _checked(axis: Axis) -> Axis:
-    given = f"{axis.name}: {axis.kind}: {axis.values!r:.60} is not allowed."
+    given = f"{_in_file(axis.path)}: {axis.kind}: {shown(axis.values)} is not allowed."
     if not isinstance(axis.values, list) or not axis.values:
         raise UsageError(f"{given} Give a list of values.")
     if axis.kind in ("grid_search", "choice"):

@@ -3,38 +3,21 @@
 import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS as RLLIB_ALGORITHMS
 
 from collectgame import registry
-from collectgame.settings import Settings, UsageError, suggest
-from rllib_models.experiment import renames, stock
+from collectgame.collect.settings import CollectSettings
+from collectgame.settings import Mistakes, UsageError, located, shown, suggest
+from collectgame.tracking.scenario import load_scenario
+from rllib_models.experiment import old_keys, screening, stock
+from rllib_models.experiment.renames import Renamed
+from rllib_models.experiment.translation import translated
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
-
-class CommonSettings(Settings):
-    """Settings of every algorithm whose values RLlib leaves unchecked. Only those given count."""
-
-    seed: NonNegativeInt | None = None
-    grad_clip: PositiveFloat | None = None
-    gamma: Annotated[float, Field(ge=0, le=1)] = 1
-    num_env_runners: NonNegativeInt = 0
-    num_envs_per_env_runner: PositiveInt = 1
-    num_learners: NonNegativeInt = 0
-    num_cpus_for_main_process: NonNegativeFloat = 1
-    num_cpus_per_env_runner: NonNegativeFloat = 1
-    num_cpus_per_learner: NonNegativeFloat | Literal["auto"] = "auto"
-    num_gpus_per_env_runner: NonNegativeFloat = 0
-    num_gpus_per_learner: NonNegativeFloat = 0
-    placement_strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] = "PACK"
-    batch_mode: Literal["truncate_episodes", "complete_episodes"] = "truncate_episodes"
-    min_time_s_per_iteration: NonNegativeFloat | None = None
-    evaluation_interval: NonNegativeInt | None = None
-    evaluation_num_env_runners: NonNegativeInt = 0
-    evaluation_duration_unit: Literal["episodes", "timesteps"] = "episodes"
+_FILE_KEYS = {"collect_v0": "map", "tracking_v0": "scenario"}
 
 
 def trial_params(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -42,50 +25,62 @@ def trial_params(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
     Those files are looked for in `folder`, and then in the working directory.
     """
-    params = renames.current_config(settings)
-    names = {name.lower(): name for name in (*TEAM_ALGORITHMS, *stock.ALGORITHMS)}
-    if str(params["run"]).lower() not in names:
-        hint = suggest(params["run"], names.values())
-        raise UsageError(f"run: there is no algorithm {params['run']!r}. {hint}")
-    params["run"] = names[params["run"].lower()]
-    try:
-        params["env"] = registry.canonical_name(params["env"])
-    except UsageError as error:
-        raise UsageError(f"env: {error}") from None
-    if params.get("callbacks") is None:
-        params.pop("callbacks", None)
-    for key in ("env_config", "model", "replay_buffer_config", "evaluation_config"):
-        if key in params and params[key] is None:
-            del params[key]
-        if not isinstance(params.get(key, {}), dict):
-            raise UsageError(f"config.{key}: {params[key]!r:.60} is not allowed. Give a mapping.")
-    if params["env"] in registry.OWN_GAMES and "env_config" in params:
-        params["env_config"] |= _file_contents(params["env"], params["env_config"], folder)
+    params = sound_params(settings, folder)
+    params.mistakes.raise_any()
+    return params.values
+
+
+def sound_params(settings: Mapping[str, Any], folder: Path) -> Renamed:
+    """As `trial_params`, but each mistake is noted and its key left out.
+
+    A `run` or an `env` of None is passed over, as one that has been refused already.
+    """
+    mistakes, run = Mistakes(), None
+    with mistakes.gathering("run"):
+        run = None if settings["run"] is None else _algorithm_name(settings["run"])
+    params = translated({**settings, "run": run}, run, mistakes)
+    today = params.values
+    _read_game_name(today, "env", mistakes)
+    screening.Screen(params, run).apply()
+    sections = {"config": today, "config.evaluation_config": today.get("evaluation_config", {})}
+    if "env" in sections["config.evaluation_config"]:
+        _read_game_name(today["evaluation_config"], "config.evaluation_config.env", mistakes)
+        if today["evaluation_config"]["env"] is None:
+            del today["evaluation_config"]["env"]
+    for section in sections.values():
+        if key := _FILE_KEYS.get(section.get("env", today["env"])):
+            _take_in_file(section.get("env_config", {}), key, folder)
     return params
 
 
 def algorithm_config(params: Mapping[str, Any]) -> AlgorithmConfig:
     """The configuration of one trial. Its `algo_class` is the algorithm to build."""
-    settings = copy.deepcopy(dict(params))
-    run = settings.pop("run")
+    given = copy.deepcopy(dict(params))
+    run = given.pop("run")
     algorithm = TEAM_ALGORITHMS.get(run) or RLLIB_ALGORITHMS[run]()[0]
-    config = algorithm.get_default_config()
-    known = config.keys_in_effect() if run in TEAM_ALGORITHMS else stock.keys_in_effect(config)
-    _refuse_unknown(run, settings, known, "config")
-    common = {key: settings[key] for key in CommonSettings.model_fields if key in settings}
-    settings |= CommonSettings.parse(common, "config").model_dump(exclude_unset=True)
-    if isinstance(settings.get("callbacks"), str):
-        module, _, name = settings["callbacks"].replace(":", ".").rpartition(".")
-        settings["callbacks"] = registry.import_object(f"{module}:{name}")
-    _refuse_unknown(run, settings.get("evaluation_config", {}), known, "config.evaluation_config")
+    config, team = algorithm.get_default_config(), screening.trains_team(run, given)
+    callbacks = given.pop("callbacks", None)
+    settings = screening.typed_section(given, screening.config_keys(run, team), "config")
+    if callbacks is not None:
+        settings["callbacks"] = callbacks_class(callbacks)
     if run in TEAM_ALGORITHMS:
-        if settings.get("replay_buffer_config", {}).get("type") == "EpisodeReplayBuffer":
-            del settings["replay_buffer_config"]["type"]  # Uniform replay is what they do.
-        config.update_from_dict(settings).validate()
+        # They read their own schedules and layers, and checkpoints hold those as they were given.
+        settings |= {key: given[key] for key, value in settings.items() if type(value) is tuple}
+        settings.get("replay_buffer_config", {}).pop("type", None)  # Theirs is always uniform.
+        config.update_from_dict(settings)
+        config.settings_class.parse(config.given_settings(), "config")
+        config.validate()
     else:
-        config = stock.configure(run, config, settings)
+        config = stock.configure(run, config, settings, team)
     config.algo_class = algorithm
     return config
+
+
+def callbacks_class(path: str) -> Any:
+    """What `callbacks` names, as package.module:Class or package.module.Class."""
+    module, _, name = path.replace(":", ".").rpartition(".")
+    with located("config.callbacks"):
+        return registry.import_object(f"{module}:{name}")
 
 
 def bundles(config: AlgorithmConfig) -> list[dict[str, float]]:
@@ -99,26 +94,42 @@ def result_keys(params: Mapping[str, Any], config: AlgorithmConfig) -> list[str]
     return [*own, "training_iteration", "time_total_s"]
 
 
-def _refuse_unknown(run: str, settings: Mapping[str, Any], known: set[str], where: str) -> None:
-    for key in settings:
-        if key not in known:
-            old_names = [old for old, new in renames.CONFIG_KEYS.items() if new == key]
-            formerly = f" (formerly {old_names[0]})" if old_names else ""
-            hint = suggest(key, sorted(known))
-            if not hint.startswith("Did you mean"):  # All of RLlib's settings would fill a screen.
-                hint = "Remove it."
-            raise UsageError(f"{where}: {key!r}{formerly} has no effect in {run}. {hint}")
+def _algorithm_name(given: Any) -> str:
+    names = screening.ALGORITHMS
+    if name := {name.lower(): name for name in names}.get(str(given).lower()):
+        return name
+    if str(given).lower() in map(str.lower, old_keys.names()["run"]):
+        raise UsageError(
+            f"{given} is gone from RLlib, or is not supported here. Use {', '.join(names)}."
+        )
+    raise UsageError(f"there is no algorithm {shown(given)}. {suggest(given, names)}")
 
 
-def _file_contents(env: str, env_config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """The settings that name a file, with its content, so that other nodes need not have it."""
-    files = {}
-    for key in env_config.keys() & {"map", "scenario"}:
-        if isinstance(name := env_config[key], str) and name.isprintable() and len(name) < 255:
-            places = [base / Path(name).expanduser() for base in (folder, Path.cwd())]
-            if found := next(filter(Path.is_file, places), None):
-                files[key] = str(found)
-    if not files:
-        return {}
-    settings = registry.make_games(env, {**env_config, **files}, 1).settings
-    return {key: settings[key] for key in files}
+def _read_game_name(section: dict[str, Any], where: str, mistakes: Mistakes) -> None:
+    given, section["env"] = section["env"], None
+    with mistakes.gathering(where):
+        if given is not None:
+            if not isinstance(given, str):
+                raise UsageError(f"{shown(given)} is not allowed. Give a game's name.")
+            name = registry.canonical_name(given)
+            if not registry.gymnasium_id(name) and ":" in name:
+                registry.import_object(name)
+            section["env"] = name
+
+
+def _take_in_file(env_config: dict[str, Any], key: str, folder: Path) -> None:
+    """Put a file's content in place of its name, so that other nodes need not have the file."""
+    name = env_config.get(key)
+    if not isinstance(name, str) or not name.isprintable() or len(name) >= 255:
+        return
+    places = [base / Path(name).expanduser() for base in (folder, Path.cwd())]
+    if not (found := next(filter(Path.is_file, places), None)):
+        return
+    try:
+        if key == "map":
+            env_config[key] = CollectSettings.parse({"map": found, "num_objects": 0}).map
+        else:
+            env_config[key] = load_scenario(found).model_dump(mode="json")
+    except UsageError:
+        # The game refuses the file when it is built, beside its other settings' mistakes.
+        env_config[key] = str(found)

@@ -24,7 +24,7 @@ RLLIB_KEYS = _FOR_RUNNERS.union(
     train_batch_size_per_learner
     """.split()  # noqa: SIM905
 )
-_IN_EVALUATION = _FOR_RUNNERS | {"explore", "epsilon", "seed"}
+IN_EVALUATION = _FOR_RUNNERS | {"explore", "epsilon", "seed"}
 _IN_SCRIPTS = frozenset(
     """
     algo_class callbacks_class callbacks_on_algorithm_init callbacks_on_checkpoint_loaded
@@ -51,7 +51,7 @@ def refuse_what_has_no_effect(config: Any) -> None:
             raise UsageError(f"{name.lstrip('_')} has no effect in {algorithm}. {remedy}")
 
     overrides = config.evaluation_config if isinstance(config.evaluation_config, dict) else {}
-    if idle := sorted(overrides.keys() - _IN_EVALUATION):
+    if idle := sorted(overrides.keys() - IN_EVALUATION):
         outside = f"evaluation_{idle[0].removeprefix('evaluation_')}"
         remedy = f"Set {outside} beside it." if outside in RLLIB_KEYS else "Remove it."
         raise UsageError(f"evaluation_config.{idle[0]} has no effect in {algorithm}. {remedy}")

@@ -1,5 +1,6 @@
 """The settings of the team algorithms, under RLlib's names wherever RLlib has one."""
 
+from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +17,7 @@ from pydantic import (
 )
 
 from collectgame.batched import BatchedGame
-from collectgame.settings import Settings, UsageError
+from collectgame.settings import Settings, UsageError, shown
 from rllib_models.networks.blueprint import Head
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -28,7 +29,10 @@ def _as_points(value: Any) -> Any:
         return value
     if isinstance(value, int | float) and not isinstance(value, bool):
         return [(0, value)]
-    raise ValueError(f"{value!r} is not allowed. Give a number, or [[step, value], ...].")
+    if isinstance(value, str):  # Old files quote 1e-4, which YAML 1.1 took for text.
+        with suppress(ValueError):
+            return [(0, float(value))]
+    raise ValueError(f"{shown(value)} is not allowed. Give a number, or [[step, value], ...].")
 
 
 def _check_points(points: Points) -> Points:
@@ -41,6 +45,15 @@ def _check_points(points: Points) -> Points:
 
 Schedule = Annotated[Points, BeforeValidator(_as_points), AfterValidator(_check_points)]
 """A number, or straight lines through [[step, value], ...] that keep the last value."""
+
+
+def _check_chances(points: Points) -> Points:
+    if (highest := max(value for _, value in points)) > 1:
+        raise ValueError(f"{highest} is not a probability. Use values from 0 to 1.")
+    return points
+
+
+ChanceSchedule = Annotated[Schedule, AfterValidator(_check_chances)]
 
 
 def value_at(schedule: Points, step: int) -> float:
@@ -91,7 +104,7 @@ class DQNSettings(TeamSettings):
     lr: Schedule = ((0, 1e-3),)
     grad_clip: PositiveFloat | None = 10.0
 
-    epsilon: Schedule = ((0, 1.0), (60_000, 0.02))
+    epsilon: ChanceSchedule = ((0, 1.0), (60_000, 0.02))
     train_batch_size: PositiveInt = 256
     training_intensity: PositiveFloat = 4.0
     """Samples that each agent replays for every step played."""
@@ -105,9 +118,7 @@ class DQNSettings(TeamSettings):
     td_error_loss_fn: Literal["huber", "mse"] = "huber"
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (highest := max(value for _, value in self.epsilon)) > 1:
-            raise ValueError(f"epsilon: {highest} is not a probability. Use values from 0 to 1.")
+    def _check_capacity(self) -> Self:
         if (capacity := self.replay_buffer_config.capacity) < 4 * self.round_size:
             raise ValueError(
                 f"replay_buffer_config.capacity: {capacity} is too small for runners that bring "

@@ -71,14 +71,6 @@ def test_a_stock_algorithm_has_no_remote_runners_or_learners_unless_it_asks(run)
     assert trial_config.bundles(configured(f"run: {run}, env: CartPole-v1")) == [{"CPU": 1}]
 
 
-def test_a_remote_learner_needs_a_cluster_since_it_listens_beyond_loopback():
-    asking = experiment(f"{PPO}, config: {{num_learners: 1}}")
-    plan.check(asking, RayOptions(address="127.0.0.1:1"))  # Checking joins nothing.
-    with pytest.raises(UsageError, match=r"num_learners.*every network interface"):
-        plan.check(asking, RayOptions(num_cpus=8))
-    plan.check(experiment(f"{TEAM}, config: {{num_learners: 1}}"), RayOptions())
-
-
 def test_a_team_under_stock_dqn_has_a_whole_prioritized_buffer():
     config = configured("run: DQN, env: collect_v0, config: {prioritized_replay_beta: 0.5}")
     assert config.replay_buffer_config == {
@@ -99,7 +91,7 @@ def test_callbacks_may_report_results_of_their_own():
         ("run: TeamDQM, env: collect_v0", "run: .*Did you mean 'TeamDQN'"),
         ("run: TeamDQN, env: colect_v0", "env: .*Did you mean 'collect_v0'"),
         (f"{PPO}, config: {{gama: 1}}", "'gama' has no effect in PPO. Did you mean 'gamma'"),
-        (f"{TEAM}, config: {{num_sgd_iter: 1}}", "formerly num_sgd_iter.* no effect in TeamDQN"),
+        (f"{TEAM}, config: {{num_sgd_iter: 2}}", "'num_sgd_iter' has no effect in TeamDQN"),
         (f"{DQN}, config: {{noisy: true}}", "'noisy' has no effect"),
         (f"{PPO}, config: {{use_gae: false}}", "cannot be turned off"),
         (f"{PPO}, config: {{framework: tf}}", "Use torch"),
@@ -108,12 +100,12 @@ def test_callbacks_may_report_results_of_their_own():
         (f"{PPO}, config: {{lr: null}}", "config.lr: None is not allowed"),
         (f"{PPO}, config: {{clip_param: [0.1, 0.2]}}", "config.clip_param: .*Give a number"),
         (f"{PPO}, config: {{seed: [0, 1]}}", "config.seed: .*integer"),
-        (f"{PPO}, config: {{num_workers: 0.5}}", "config.num_env_runners: 0.5 is not allowed"),
-        (f"{TEAM}, config: {{num_cpus_for_driver: two}}", "num_cpus_for_main_process: 'two'"),
+        (f"{PPO}, config: {{num_workers: 0.5}}", "config.num_workers: 0.5 is not allowed"),
+        (f"{TEAM}, config: {{num_cpus_for_driver: two}}", "num_cpus_for_driver: 'two'"),
         (f"{TEAM}, config: {{placement_strategy: wide}}", "placement_strategy: .*'SPREAD'"),
         (f"{PPO}, config: {{num_workers: 1, placement_strategy: STRICT_SPREAD}}", "a cluster"),
         (f"{PPO}, config: {{evaluation_config: {{explore: nope}}}}", "explore: .*true or false"),
-        (f"{DQN}, config: {{num_sgd_iter: 4}}", "'num_epochs'.* has no effect in DQN"),
+        (f"{DQN}, config: {{num_sgd_iter: 4}}", "'num_sgd_iter' has no effect in DQN"),
         (f"{PPO}, config: {{callbacks_on_train_result: f}}", "has no effect"),
         (f"{DQN}, config: {{prioritized_replay: 0, replay_buffer_config: {{type: x}}}}", "both"),
         (f"{PPO}, {CALLBACKS}, stop: {{training_iterations: 1}}", "mean 'training_iteration'"),

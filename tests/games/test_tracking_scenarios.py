@@ -61,7 +61,7 @@ def test_settings_build_the_game_again_once_its_file_is_gone(tmp_path):
 def test_a_mistake_in_a_file_names_the_file_and_the_key(tmp_path):
     path = tmp_path / "yard.yaml"
     path.write_text(FILE.replace("radius", "raduis"), encoding="utf-8")
-    with pytest.raises(UsageError, match=r"yard\.yaml.*\nobstacle: .*Did you mean 'radius'"):
+    with pytest.raises(UsageError, match=r"yard\.yaml: obstacle: .*Did you mean 'radius'"):
         tracking_v0.parallel_env(scenario=path)
 
 
