@@ -16,7 +16,7 @@ from rllib_models.experiment import screening, trial_config
 from rllib_models.networks.blueprint import Head
 from rllib_models.networks.design import design_team
 
-_PARTS = ("env_config", "model", "evaluation_config", "callbacks")
+_PARTS = ("env_config", "model", "evaluation_config")
 
 
 def configured(params: Mapping[str, Any], mistakes: Mistakes) -> AlgorithmConfig | None:
@@ -48,9 +48,6 @@ def stand_in(params: Mapping[str, Any], mistakes: Mistakes) -> AlgorithmConfig |
 
 def _in_parts(params: Mapping[str, Any]) -> Mistakes:
     mistakes = Mistakes()
-    if "callbacks" in params:
-        with mistakes.gathering():
-            trial_config.callbacks_class(params["callbacks"])
     if not params["env"]:
         return mistakes
     env, env_config = params["env"], params.get("env_config", {})

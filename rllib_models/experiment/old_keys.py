@@ -24,7 +24,7 @@ _ARE_OFF = """
     store_buffer_in_checkpoints export_native_model_files checkpoint_trainable_policies_only
     keep_per_episode_custom_metrics policy_states_are_swappable enable_async_evaluation
     always_attach_evaluation_results evaluation_parallel_to_training restart_failed_sub_environments
-    torch_compile_worker torch_compile_learner log_gradients use_kl_loss prioritized_replay twin_q
+    torch_compile_worker torch_compile_learner log_gradients use_kl_loss prioritized_replay
     create_env_on_local_worker use_env_runner_state_server no_local_replay_buffer is_atari
     use_attention use_lstm lstm_use_prev_* no_final_linear free_log_std grayscale framestack
     _time_major always_check_shapes *_use_layernorm _use_default_native_models
@@ -79,7 +79,7 @@ CODE = "It would name Python code, which a file does only in `env` and `callback
 OFFLINE = "Recording episodes and learning from recorded ones are not supported. Remove it."
 _EPSILON = "Set `epsilon` to a schedule, such as [[0, 1.0], [10000, 0.05]]."
 _ONE_MODEL = "Use `model`, which shapes the actor and the critics alike."
-_WRAP = "Wrap the game in a factory of your own"
+_WRAP = "Register a wrapped game in a module that `imports` names"
 _REMEDIES = {
     "experiment": {
         "resources_per_trial trial_resources": "The algorithm reserves what config asks for, as "
@@ -121,8 +121,8 @@ _REMEDIES = {
         "*_cls *_class *_fn *_function *_connector *rl_module_spec callbacks_on_* on_*": CODE,
     },
     "model": {
-        "use_attention attention_*": "Use use_lstm for memory, or custom_model: eda3 for attention "
-        "over what is seen.",
+        "use_attention attention_*": "Remove it. For attention over what is seen, use "
+        "custom_model: eda3.",
         "lstm_use_prev_*": f"{_WRAP}, to add them to the observation.",
         "dim grayscale zero_mean framestack custom_preprocessor": f"{_WRAP}, as with "
         "gymnasium.wrappers.AtariPreprocessing.",

@@ -125,7 +125,9 @@ def _drop_unknown(
             continue
         if key in old_keys.names()[section]:
             remedy = old_keys.remedy(section, key)
-            mistakes.append(f"{where}{key!r} is gone, or was for Tune's own scripts. {remedy}")
+            mistakes.append(
+                f"{where}{key!r} is gone: this command does not pass it to Tune. {remedy}"
+            )
         elif not where and key in old_keys.names()["config"]:
             mistakes.append(f"`{key}` belongs inside `config`. Indent it under that key.")
         else:

@@ -145,31 +145,32 @@ def _mistakes_in_metrics(
     used += [("scheduler_config.time_attr", settings.scheduler_config.time_attr)]
     if score := settings.checkpoint_config.checkpoint_score_attribute:
         used.append(("checkpoint_config.checkpoint_score_attribute", score))
+    given = [settings.config.get(key) for key in ("callbacks", "callbacks_class")]
+    has_callbacks = not all(map(old_keys.is_empty, given))
     for key, name in used:
         # What stock learners and users' callbacks report shows only once they run.
         stock_learner = name.startswith("learners/") and params["run"] in stock.ALGORITHMS
-        may_appear = "callbacks" in params or (not complete and "/" in name)
-        unevaluated = name.startswith("evaluation/") and not params.get("evaluation_interval")
-        if (
-            name in reported
-            or stock_learner
-            or (may_appear and not _looks_misspelt(name, reported))
-        ):
+        if name in reported or stock_learner:
+            continue
+        if has_callbacks and not _resembles(name, reported, 0.9):
+            continue
+        old = old_keys.is_old_result(name)
+        if not complete and "/" in name and not old and not _resembles(name, reported, 0.8):
             continue
         same_end = [known for known in reported if known.endswith(f"/{name}")]
         hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(name, reported)
-        if unevaluated:
+        if name.startswith("evaluation/") and not params.get("evaluation_interval"):
             hint = "Set config.evaluation_interval."
-        elif old_keys.is_old_result(name):
+        elif old:
             hint = f"It is gone from RLlib. Steps are counted in {STEPS}, and scores in {RETURN}."
         key, name = experiment.written.get(key, key), experiment.written.get(name, name)
         mistakes.append(f"{key}: {params['run'] or 'a trial'} reports no {name!r}. {hint}")
     return mistakes
 
 
-def _looks_misspelt(name: str, reported: list[str]) -> bool:
+def _resembles(name: str, reported: list[str], cutoff: float) -> bool:
     ends = [known.rpartition("/")[2] for known in reported]
-    return nearest(name.rpartition("/")[2], ends, cutoff=0.9) is not None
+    return nearest(name.rpartition("/")[2], ends, cutoff) is not None
 
 
 def _check_room(bundles: list[dict[str, float]], ray_options: RayOptions) -> None:

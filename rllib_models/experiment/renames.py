@@ -143,11 +143,14 @@ class Renamed:
     def reworded(self, mistake: str) -> str:
         """A mistake that was found under today's names, told with the file's."""
         for today in sorted(self.written, key=len, reverse=True):
-            path, written = re.escape(self.where + today), self.where + self.written[today]
-            mistake, count = re.subn(rf"^{path}(?=[.:])", written, mistake)
-            name = today.rpartition(".")[2]
-            if not count and written not in mistake and re.search(rf"[ `]{name}\b", mistake):
-                mistake += f" The file's {self.written[today]} is today's {name}."
+            written, name = self.written[today], today.rpartition(".")[2]
+            start = self.where.replace(".", r"(?:\.|: )") + re.escape(today)
+            if found := re.match(rf"{start}(?=[.:])", mistake):
+                return self.where + written + mistake[found.end() :]
+            # What is said of several keys together, often by RLlib, is left in its own words.
+            joint = mistake.startswith("config: ") and "_" in name
+            if joint and written not in mistake and re.search(rf"\b{name}\b", mistake):
+                mistake += f" The file's {written} is today's {name}."
         return mistake
 
 

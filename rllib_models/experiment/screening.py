@@ -16,7 +16,14 @@ from rllib_models.training.algorithms import TEAM_ALGORITHMS
 ALGORITHMS = (*TEAM_ALGORITHMS, *stock_keys.ALGORITHMS)
 PER_MODULE = "algorithm_config_overrides_per_module"
 _TEAM_MODEL: Keys = {"custom_model": str | None, "custom_model_config": stock_keys.Mapping}
-_SECTIONS = ("env_config", "model", "replay_buffer_config", "evaluation_config", PER_MODULE)
+_OPTIONAL = (
+    "env_config",
+    "model",
+    "replay_buffer_config",
+    "evaluation_config",
+    "callbacks",
+    PER_MODULE,
+)
 _ELSEWHERE = {
     ("SAC", "lr"): "Use actor_lr, critic_lr and alpha_lr.",
     ("APPO", "learner_queue_size"): "Use circular_buffer_num_batches.",
@@ -69,8 +76,6 @@ class Screen:
 
     def apply(self) -> None:
         today = self.config.values
-        if old_keys.is_empty(today.get("callbacks")):
-            today.pop("callbacks", None)
         if isinstance(today.get("replay_buffer_config"), dict):
             self._replay(today)
         self._section(today, "", "config", self.keys | {"run": Any})
@@ -119,7 +124,7 @@ class Screen:
                 del values[key]
                 if not self._asks_for_nothing(section, under, key, value):
                     self._refuse(section, under, key, value, keys)
-            elif value is None and key in _SECTIONS:
+            elif key in _OPTIONAL and (value is None or _is_empty_callbacks(key, value)):
                 del values[key]
             else:
                 try:
@@ -189,6 +194,11 @@ def typed_section(values: Mapping[str, Any], keys: Keys, where: str) -> dict[str
     return result
 
 
+def _is_empty_callbacks(key: str, value: Any) -> bool:
+    """They were once a mapping from events to functions."""
+    return key == "callbacks" and old_keys.is_empty(value)
+
+
 def _is_word_that_holds(key: str, value: Any) -> bool:
     """Such as NoFilter, which is no filter's name."""
     return isinstance(value, str) and old_keys.holds_anyway(key, value)
@@ -214,7 +224,7 @@ def _spellings(section: str, keys: Keys) -> list[str]:
     old = [
         old.removeprefix(start)
         for old, new in renames.CONFIG_KEYS.items()
-        if old.startswith(start) and (section == "optimization" or _head(new, start) in keys)
+        if old.startswith(start) and (_head(new, start) in keys or section == "optimization")
     ]
     if section == "config":
         old += [old for new, old in renames.SUPERSEDED.items() if _head(new, "") in keys]

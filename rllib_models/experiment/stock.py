@@ -88,6 +88,13 @@ def _use_default_model(run: str, config: AlgorithmConfig, settings: dict[str, An
         raise UsageError(
             f"run: DQN needs discrete actions, unlike {settings['env']}'s. Use PPO or SAC."
         )
+    if settings.get("twin_q") is False and isinstance(actions, Discrete):
+        raise UsageError("config.twin_q: SAC needs both critics for discrete actions. Remove it.")
+    if model.get("use_lstm") and "alpha" in settings.get("replay_buffer_config", {}):
+        raise UsageError(
+            "config.model.use_lstm: prioritized replay cannot rank sequences. Set "
+            "replay_buffer_config.type to EpisodeReplayBuffer."
+        )
 
     # The old RLlib did these two by itself. Today they are connectors.
     connectors = []
@@ -101,10 +108,15 @@ def _use_default_model(run: str, config: AlgorithmConfig, settings: dict[str, An
 
     _name_games(settings)
     config.rl_module(model_config=model).update_from_dict(settings)
+    spec = config.get_rl_module_spec(spaces={"default_policy": (observations, actions)})
+    if model.get("free_log_std"):
+        if not isinstance(actions, Box):
+            raise UsageError("config.model.free_log_std: it needs continuous actions. Remove it.")
+        spec.model_config = spec.model_config | {"free_log_std": False}  # It fails on meta.
     # Tensors on the meta device have a shape and no content, so any size costs the same.
     refusals = _refusals("config.model: it cannot be built", RuntimeError, IndexError)
     with refusals, torch.device("meta"):
-        config.get_rl_module_spec(spaces={"default_policy": (observations, actions)}).build()
+        spec.build()
 
 
 def _name_games(settings: dict[str, Any]) -> None:

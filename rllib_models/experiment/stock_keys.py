@@ -18,6 +18,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from collectgame.registry import import_object
 from collectgame.settings import shown
 from rllib_models.training.settings import ChanceSchedule, Fraction, Points, Schedule
 
@@ -41,6 +42,12 @@ def _as_rllib_takes_it(points: Points) -> float | list[list[float]]:
     return points[0][1] if len(points) == 1 else [list(point) for point in points]
 
 
+def _imported(path: str) -> Any:
+    """What package.module:Class or package.module.Class names."""
+    module, _, name = path.replace(":", ".").rpartition(".")
+    return import_object(f"{module}:{name}" if module else path)
+
+
 Rate = Annotated[Schedule, AfterValidator(_as_rllib_takes_it)]
 Mapping = dict[str, Any]
 Resources = dict[str, NonNegativeFloat]
@@ -50,6 +57,7 @@ CountOrAuto = _either(PositiveInt | Literal["auto"], "a whole number from 1 up, 
 RUNNER: Keys = {
     "env": Any,
     "env_config": Mapping,
+    "callbacks": Annotated[str, AfterValidator(_imported)],
     "seed": NonNegativeInt | None,
     "explore": bool,
     "num_envs_per_env_runner": PositiveInt,
@@ -81,7 +89,6 @@ COMMON: Keys = {
     **RUNNER,
     **_GRADIENTS,
     "model": Mapping,
-    "callbacks": str | None,
     "gamma": Fraction,
     "train_batch_size": PositiveInt,
     "train_batch_size_per_learner": PositiveInt,
@@ -92,6 +99,7 @@ COMMON: Keys = {
     "min_sample_timesteps_per_iteration": NonNegativeInt,
     "min_train_timesteps_per_iteration": NonNegativeInt,
     "min_time_s_per_iteration": NonNegativeFloat | None,
+    "log_sys_usage": bool,
     "log_level": Literal["DEBUG", "INFO", "WARN", "WARNING", "ERROR", "CRITICAL"] | None,
     "evaluation_config": Mapping,
     "evaluation_interval": NonNegativeInt | None,
@@ -218,8 +226,8 @@ def config_keys(run: str, team: bool) -> Keys:
             "policies_to_train": list[str] | None,
             "disable_env_checking": bool,
         }
-    keys |= _ACTIONS | {"observation_filter": _FILTER}
-    return keys | _ATOMS | {"burn_in_len": NonNegativeInt} if run == "DQN" else keys
+    keys["observation_filter"] = _FILTER
+    return keys | (_ATOMS | {"burn_in_len": NonNegativeInt} if run == "DQN" else _ACTIONS)
 
 
 def evaluation_keys(run: str, team: bool) -> Keys:
@@ -259,8 +267,10 @@ def model_keys(run: str) -> Keys:
         keys |= _initializers("lstm")
     if run == "DQN":
         return keys | _initializers("head_fcnet")
-    keys |= {"free_log_std": bool, "log_std_clip_param": PositiveFloat}
+    keys["log_std_clip_param"] = PositiveFloat
     if run == "SAC":
         keys |= {"fusionnet_hiddens": Layers, "fusionnet_activation": str | None}
         return keys | _initializers("fusionnet")
-    return keys | {"vf_share_layers": bool, "head_fcnet_use_layernorm": bool}
+    return keys | dict.fromkeys(
+        ("vf_share_layers", "head_fcnet_use_layernorm", "free_log_std"), bool
+    )

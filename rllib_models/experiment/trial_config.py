@@ -10,7 +10,7 @@ from ray.rllib.algorithms.registry import ALGORITHMS as RLLIB_ALGORITHMS
 
 from collectgame import registry
 from collectgame.collect.settings import CollectSettings
-from collectgame.settings import Mistakes, UsageError, located, shown, suggest
+from collectgame.settings import Mistakes, UsageError, shown, suggest
 from collectgame.tracking.scenario import load_scenario
 from rllib_models.experiment import old_keys, screening, stock
 from rllib_models.experiment.renames import Renamed
@@ -59,10 +59,7 @@ def algorithm_config(params: Mapping[str, Any]) -> AlgorithmConfig:
     run = given.pop("run")
     algorithm = TEAM_ALGORITHMS.get(run) or RLLIB_ALGORITHMS[run]()[0]
     config, team = algorithm.get_default_config(), screening.trains_team(run, given)
-    callbacks = given.pop("callbacks", None)
     settings = screening.typed_section(given, screening.config_keys(run, team), "config")
-    if callbacks is not None:
-        settings["callbacks"] = callbacks_class(callbacks)
     if run in TEAM_ALGORITHMS:
         # They read their own schedules and layers, and checkpoints hold those as they were given.
         settings |= {key: given[key] for key, value in settings.items() if type(value) is tuple}
@@ -74,13 +71,6 @@ def algorithm_config(params: Mapping[str, Any]) -> AlgorithmConfig:
         config = stock.configure(run, config, settings, team)
     config.algo_class = algorithm
     return config
-
-
-def callbacks_class(path: str) -> Any:
-    """What `callbacks` names, as package.module:Class or package.module.Class."""
-    module, _, name = path.replace(":", ".").rpartition(".")
-    with located("config.callbacks"):
-        return registry.import_object(f"{module}:{name}")
 
 
 def bundles(config: AlgorithmConfig) -> list[dict[str, float]]:
