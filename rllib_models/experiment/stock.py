@@ -64,11 +64,12 @@ def result_keys(config: AlgorithmConfig) -> list[str]:
 
 @contextmanager
 def _refusals(start: str, *others: type[Exception]) -> Iterator[None]:
+    refused = (ValueError, TypeError, AssertionError, *others)
     try:
         yield
     except UsageError:
         raise
-    except (ValueError, TypeError, AssertionError, *others) as error:
+    except refused as error:
         problem = str(error).partition("\nTo suppress")[0]  # By a call that no file can make.
         problem = problem.partition("Exception raised from")[0]  # The stack of torch's C++.
         raise UsageError(f"{start}: {' '.join(problem.split())}") from None

@@ -76,6 +76,7 @@ RUNNER: Keys = {
     "restart_failed_sub_environments": bool,
     "ignore_env_runner_failures": bool,
     "max_num_env_runner_restarts": Annotated[int, Field(ge=-1)],
+    "delay_between_env_runner_restarts_s": NonNegativeFloat,
     "env_runner_health_probe_timeout_s": NonNegativeFloat | None,
 }
 """What a runner reads, and so what `evaluation_config` may change."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from collectgame.settings import Mistakes
+from collectgame.settings import Mistakes, UsageError, checked
 from rllib_models.experiment import old_keys, renames
 from rllib_models.experiment.renames import Renamed
 
@@ -53,16 +53,14 @@ def _totals(config: Renamed, run: str | None) -> None:
 
 def _replay(config: Renamed, run: str | None) -> None:
     today = config.values
-    if "prioritized_replay" in today and (run is None or run.endswith(("QN", "SAC"))):
-        uniform = old_keys.holds_anyway("prioritized_replay", today["prioritized_replay"] or False)
-        if renames.has(today, _TYPE):
-            config.mistakes.append(
-                f"config.prioritized_replay and config.{_TYPE} are both set. Keep one."
-            )
-            del today["prioritized_replay"]
-        else:
-            today["prioritized_replay"] = "ReplayBuffer" if uniform else "PrioritizedReplayBuffer"
-            config.move("prioritized_replay", _TYPE)
+    flag = "prioritized_replay"
+    if today.get(flag) is not None and (run is None or run.endswith(("QN", "SAC"))):
+        with config.mistakes.gathering():
+            prioritized = checked(today.pop(flag), bool, f"config.{flag}")
+            if renames.has(today, _TYPE):
+                raise UsageError(f"config.{flag} and config.{_TYPE} are both set. Keep one.")
+            today[flag] = "PrioritizedReplayBuffer" if prioritized else "ReplayBuffer"
+            config.move(flag, _TYPE)
     if isinstance(kind := renames.get(today, _TYPE), str):
         renames.put(today, _TYPE, _BUFFERS.get(kind.rpartition(".")[2].lower(), kind))
 

@@ -150,3 +150,50 @@ def test_a_map_beside_the_file_travels_inside_the_settings(tmp_path):
     (tmp_path / "my map.txt").write_text(PAPER_MAP)
     given = experiment(f"{TEAM}, config: {{env_config: {{map: my map.txt}}}}", tmp_path / "x.yaml")
     assert plan.params_at(given, {})["env_config"]["map"].split() == PAPER_MAP.split()
+
+
+def test_files_named_for_evaluation_travel_too(tmp_path):
+    (tmp_path / "map.txt").write_text("#####\n#Aaa#\n#####\n")
+    (tmp_path / "yard.yaml").write_text("num_cargoes_per_target: 7\ntarget: {location: [[0, 0]]}")
+
+    def evaluated(env, env_config):
+        text = f"run: TeamDQN, env: {env}, config: {{evaluation_config: {env_config}}}"
+        params = plan.params_at(experiment(text, tmp_path / "x.yaml"), {})
+        return params["evaluation_config"]["env_config"]
+
+    assert evaluated("collect_v0", "{env_config: {map: map.txt}}") == {"map": "#####\n#Aaa#\n#####"}
+    scenario = evaluated("tracking_v0", "{env_config: {scenario: yard.yaml}}")["scenario"]
+    assert scenario["num_cargoes_per_target"] == 7
+
+
+@pytest.mark.parametrize("run", ["PPO", "SAC"])
+def test_a_default_model_of_any_size_is_checked_without_being_allocated(run):
+    model = "{fcnet_hiddens: [1e7, 1e7], fcnet_kernel_initializer: orthogonal_}"  # 400 TB
+    config = configured(f"run: {run}, env: Pendulum-v1, config: {{model: {model}}}")
+    assert config.model_config["fcnet_hiddens"] == [10**7, 10**7]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{DQN}, config: {{model: {{use_lstm: true}}}}", "use_lstm: .*EpisodeReplayBuffer"),
+        ("run: SAC, env: CartPole-v1, config: {twin_q: false}", "twin_q: .*discrete"),
+        (f"{PPO}, config: {{model: {{free_log_std: true}}}}", "free_log_std: .*continuous"),
+        (f"{PPO}, config: {{algorithm_config_overrides_per_module: {{a: {{}}}}}}", "no module 'a'"),
+        ("run: PPO, env: 'gymnasium:CartPol-v1'", "Did you mean 'CartPole-v1'"),
+    ],
+)
+def test_what_would_fail_or_be_ignored_in_training_is_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        plan.check(experiment(text), RayOptions())
+
+
+@pytest.mark.parametrize("env", ["FrozenLake-v1", "gymnasium:FrozenLake-v1"])
+@pytest.mark.parametrize("section", ["env_config: {}", "evaluation_config: {{env_config: {}}}"])
+def test_a_stock_game_gets_the_value_of_a_variable(env, section, monkeypatch):
+    monkeypatch.setenv("LAKE", "8x8")
+    given = section.replace("{}", "{0}").format("{map_name: {from_env: LAKE}}")
+    config = configured(f"run: PPO, env: '{env}', config: {{{given}}}")
+    assert "8x8" not in str(config.to_dict())
+    evaluation = config.get_evaluation_config_object()
+    assert evaluation.env(evaluation.env_config).observation_space.n == 64

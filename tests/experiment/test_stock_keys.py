@@ -118,6 +118,7 @@ CHANGES = {
     "evaluation_config.env_config": ({"length": 3}, EVALUATED),
     "evaluation_config.callbacks": (f"{__name__}:Reporting", EVALUATED),
     "evaluation_config.clip_actions": (True, EVALUATED | CONTINUOUS | {"normalize_actions": False}),
+    "evaluation_config.metrics_num_episodes_for_smoothing": (1, EVALUATED),
     "evaluation_config.seed": (1, EVALUATED),
     "evaluation_config.explore": (True, EVALUATED | {"evaluation_config.explore": False}),
     "evaluation_config.epsilon": (0, EXPLORED),
@@ -149,7 +150,7 @@ CHANGES = {
     "replay_buffer_config.alpha": (2, {}),
     "replay_buffer_config.beta": (1, {}),
     "epsilon": (1, {}),
-    "double_q": (False, LAGGING | {"training_intensity": 8, "td_error_loss_fn": "mse"}),
+    "double_q": (False, {"training_intensity": 8, "td_error_loss_fn": "mse"}),
     "dueling": (False, {}),
     "hiddens": ([5], {}),
     "td_error_loss_fn": ("mse", {}),
@@ -212,8 +213,13 @@ READ_IN_SOURCE = """
     evaluation_force_reset_envs_before_iteration timeout_s_sampler_manager
     max_requests_in_flight_per_aggregator_actor max_requests_in_flight_per_learner
     torch_compile_learner_dynamo_backend torch_compile_learner_dynamo_mode
-    torch_compile_learner_what_to_compile
+    torch_compile_learner_what_to_compile delay_between_env_runner_restarts_s
 """.split()  # noqa: SIM905
+# The same runners, evaluation and encoders serve every algorithm, so PPO stands for them all.
+SHARED = re.compile(
+    r"evaluation_(duration.*|config\.(?!epsilon|explore).*)|(normalize|clip)_actions|env|env_config"
+    r"|callbacks|log_sys_usage|metrics_.*|model\.((fcnet|conv|lstm)_.*_initializer.*|conv_act.*)"
+)
 SECTIONS = {"model", "evaluation_config", "replay_buffer_config"}
 PER_MODULE = "algorithm_config_overrides_per_module"
 ROUTES = [*((run, False) for run in stock_keys.ALGORITHMS), ("PPO", True), ("DQN", True)]
@@ -326,6 +332,8 @@ def test_a_key_changes_the_weights_or_the_results(run, team):
     # Otherwise any key would seem to change something.
     assert outcome(configured(run, team, EXPLORED)) == outcome(configured(run, team, EXPLORED))
     changes = {key: CHANGES[key] for key in accepted(run, team) if key in CHANGES}
+    if run != "PPO":
+        changes = {key: change for key, change in changes.items() if not SHARED.fullmatch(key)}
     [module] = configured(run, team, {}).policies
     changes[PER_MODULE] = ({module: {"grad_clip": 1e-6}}, {})
     assert without_effect(run, team, changes, outcome) == []
@@ -367,6 +375,6 @@ def test_rllibs_source_reads_the_rest():
     root = Path(ray.rllib.__file__).parent
     names = "algorithms/algorithm.py algorithms/impala/impala.py env/env_runner.py"
     names += " env/env_runner_group.py core/learner/learner_group.py utils/framework.py"
-    names += " core/learner/torch/torch_learner.py"
+    names += " core/learner/torch/torch_learner.py utils/actor_manager.py"
     source = "".join((root / name).read_text("utf-8") for name in names.split())
     assert [key for key in READ_IN_SOURCE if f"config.{key}" not in source] == []

@@ -103,3 +103,22 @@ def test_a_scenario_that_cannot_be_built_is_refused(change, message):
 def test_a_mistaken_setting_names_the_remedy(settings, message):
     with pytest.raises(UsageError, match=message):
         tracking_v0.parallel_env(**settings)
+
+
+def test_a_name_may_be_in_any_letter_case():
+    def settings(**given):
+        return tracking_v0.batched_env(1, **given).settings
+
+    assert (
+        settings(scenario=BARE | {"reward_type": "SPARSE"})["scenario"]["reward_type"] == "sparse"
+    )
+    assert settings(scenario="4V2-9", learners="Both") == settings(
+        scenario="4v2-9", learners="both"
+    )
+
+
+def test_mistakes_in_the_scenario_and_beside_it_are_reported_together():
+    with pytest.raises(UsageError) as refusal:
+        tracking_v0.parallel_env(scenario=BARE | {"nam": 1, "bounty_factor": -1}, levels=4, opp=1)
+    places = [line.partition(": ")[0][:20] for line in str(refusal.value).splitlines()]
+    assert places == ["unknown setting 'opp", "scenario", "scenario.bounty_fact", "levels"]

@@ -56,14 +56,14 @@ def test_json_is_read_as_json(value, indent):
         ("a: 1\na: 2", "line 2: the key 'a' is repeated"),
         ("x: &x {b: 1}\ny:\n  <<: *x\n  a: 1\n  a: 2", "line 5: the key 'a' is repeated"),
         ("a: 1\nb: c: d", "line 2: mapping values"),
-        ("a:\n\tb: 1", "line 2"),
+        ("a:\n\tb: 1", "line 2: a tab cannot indent"),
         ("a: 1\n---\nb: 1", "line 2: expected a single document"),
         ("a: 1\nb: !!python/name:math.pi", "line 2: .*python/name"),
         ("a: &a [*a]", "line 1: .*contains itself"),
         ("a: *b", "line 1: .*undefined alias"),
         ("a: {{b}}", "line 1: a key must be"),
         ("a: 2024-13-01", "month"),
-        pytest.param("[" * 2000, "line 1: .*de(ep|pth)", id="deep"),
+        pytest.param("[" * 2000, "line 1: values are nested more than 64 deep.$", id="deep"),
         pytest.param(bomb(lambda n, a: f"a{n}: &a{n} [{a}, {a}]\n"), "100,000", id="aliases"),
         pytest.param(
             bomb(lambda n, a: f"a{n}: &a{n} {{<<: [{a}, {a}]}}\n"), "100,000", id="merges"
@@ -85,3 +85,17 @@ def test_an_unreadable_file_is_named(tmp_path, content, message):
         (tmp_path / "my.yaml").write_bytes(content)
     with pytest.raises(UsageError, match=rf"my\.yaml.*{message}"):
         read_yaml(tmp_path / "my.yaml")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["a:~1\nb:\n  - x", "a~: 1\nb:\n  - x", "a: 1~\nb:~\n~~-~x", "a: 1~# one\nb: [~x~]"],
+)
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_a_no_break_space_between_the_parts_is_a_space(typed, space):
+    assert parse_yaml(typed.replace("~", space), "text") == {"a": 1, "b": ["x"]}
+
+
+def test_a_no_break_space_inside_a_value_stays():
+    values = parse_yaml("a: my\u00a0map.txt\nb: 'oui\u00a0!'", "text")
+    assert values == {"a": "my\u00a0map.txt", "b": "oui\u00a0!"}
