@@ -27,6 +27,7 @@ _QUOTED_OR_ODD_SPACE = re.compile(
 # The library's words, and ours. It would quote a password that begins with * or !.
 _PLAINER = {
     r".*found character '\\t'.*": "a tab cannot indent YAML. Use spaces",
+    r".*found character '`'.*": "YAML cannot begin with `. Remove the Markdown fence",
     r".*undefined alias.*": "undefined alias. Put quotes around text that begins with *",
     r".*constructor for the tag '!.*": "unknown tag. Put quotes around text that begins with !",
 }

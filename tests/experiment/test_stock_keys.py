@@ -150,7 +150,7 @@ CHANGES = {
     "replay_buffer_config.alpha": (2, {}),
     "replay_buffer_config.beta": (1, {}),
     "epsilon": (1, {}),
-    "double_q": (False, {"training_intensity": 8, "td_error_loss_fn": "mse"}),
+    "double_q": (False, {"training_intensity": 4, "hiddens": [32], "td_error_loss_fn": "mse"}),
     "dueling": (False, {}),
     "hiddens": ([5], {}),
     "td_error_loss_fn": ("mse", {}),

@@ -60,6 +60,7 @@ def test_json_is_read_as_json(value, indent):
         ("a: 1\n---\nb: 1", "line 2: expected a single document"),
         ("a: 1\nb: !!python/name:math.pi", "line 2: .*python/name"),
         ("a: &a [*a]", "line 1: .*contains itself"),
+        ("```yaml\na: 1\n```", "line 1: .*Markdown fence"),
         ("a: *b", "line 1: .*undefined alias"),
         ("a: {{b}}", "line 1: a key must be"),
         ("a: 2024-13-01", "month"),
