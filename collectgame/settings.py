@@ -95,21 +95,22 @@ class Settings(BaseModel):
         if not isinstance(values, Mapping):
             return check_values(values)
         fields = cls.model_fields
-        known = {k: _spelt(v, fields[k].annotation) for k, v in values.items() if k in fields}
-        if len(known) == len(values):
-            return check_values(known)
-        unknown = [name for name in values if name not in fields]
-        problems = [f"unknown setting {name!r}. {suggest(name, fields)}" for name in unknown]
+        spelt = {k: _spelt(v, fields[k].annotation) for k, v in values.items() if k in fields}
+        try:
+            return check_values({**values, **spelt})
+        except ValidationError as error:
+            found = error.errors()
+        # Only here is it known which names an unknown one may stand for.
+        unknown = [e for e in found if e["type"] in ("extra_forbidden", "invalid_key")]
+        names = [mistake["loc"][0] for mistake in unknown]
+        problems = [ValueError(f"unknown setting {n!r}. {suggest(n, fields)}") for n in names]
         errors: list[Any] = [
-            {"type": "value_error", "loc": (), "input": None, "ctx": {"error": ValueError(problem)}}
+            {"type": "value_error", "loc": (), "input": None, "ctx": {"error": problem}}
             for problem in problems
         ]
-        try:
-            check_values(known)
-        except ValidationError as error:
-            # A setting that is missing because it is misspelt is one mistake, not two.
-            meant = [("missing", (nearest(name, fields),)) for name in unknown]
-            errors += [e for e in error.errors() if (e["type"], e["loc"]) not in meant]
+        # A setting that is missing because it is misspelt is one mistake, not two.
+        meant = [("missing", (nearest(name, fields),)) for name in names]
+        errors += [e for e in found if e not in unknown and (e["type"], e["loc"]) not in meant]
         raise ValidationError.from_exception_data(cls.__name__, errors)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from typing import Any
 
 import gymnasium
@@ -21,6 +20,16 @@ from rllib_models.experiment.screening import PER_MODULE, typed_section
 from rllib_models.training.stock import StockEnv, team_config
 
 ALGORITHMS = stock_keys.ALGORITHMS
+
+
+class _Game(gymnasium.Wrapper):
+    """A Gymnasium game, built as a team's is. RLlib takes a class for `env`, but no function."""
+
+    game_name: str
+
+    def __init__(self, env_config: dict[str, Any]) -> None:
+        name = gymnasium_id(self.game_name) or self.game_name
+        super().__init__(gymnasium.make(name, **resolved(dict(env_config))))
 
 
 def configure(
@@ -121,7 +130,7 @@ def _use_default_model(run: str, config: AlgorithmConfig, settings: dict[str, An
 
 
 def _name_games(settings: dict[str, Any]) -> None:
-    """Give RLlib a factory wherever it could not build the game from its id and `env_config`."""
+    """Give RLlib a class wherever it could not build the game from its id and `env_config`."""
     sections = [settings, settings.get("evaluation_config", {})]
     # RLlib would hand the game the names of the variables, and it pickles what it is given.
     given = [section.get("env_config", {}) for section in sections]
@@ -132,11 +141,7 @@ def _name_games(settings: dict[str, Any]) -> None:
                 "config.evaluation_config.env: RLlib's default model plays only Gymnasium ids."
             )
         if reads_variables or ":" in section["env"]:
-            section["env"] = partial(_make_game, section["env"])
-
-
-def _make_game(name: str, env_config: dict[str, Any]) -> gymnasium.Env:
-    return gymnasium.make(gymnasium_id(name) or name, **resolved(dict(env_config)))
+            section["env"] = type(_Game.__name__, (_Game,), {"game_name": section["env"]})
 
 
 def _replay(usual: dict[str, Any], given: dict[str, Any], team: bool) -> dict[str, Any]:

@@ -13,8 +13,10 @@ GAME = "gymnasium:CartPole-v1"
 
 
 @pytest.mark.parametrize("run", ["TeamPPO", "PPO"])
-def test_such_a_game_trains(run, tmp_path):
+def test_such_a_game_trains_with_a_setting_from_a_variable(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOW_TO_DRAW", "rgb_array")
     small = {"train_batch_size": 64, "minibatch_size": 64, "num_epochs": 1}
+    small |= {"env_config": {"render_mode": {"from_env": "HOW_TO_DRAW"}}, "evaluation_interval": 1}
     keys = {"run": run, "env": GAME, "max_failures": 0}
     keys |= {"config": small | {"min_sample_timesteps_per_iteration": 200}}
     keys |= {"stop": {"training_iteration": 1}, "storage_path": str(tmp_path)}
