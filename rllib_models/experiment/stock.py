@@ -73,7 +73,7 @@ def result_keys(config: AlgorithmConfig) -> list[str]:
 
 @contextmanager
 def _refusals(start: str, *others: type[Exception]) -> Iterator[None]:
-    refused = (ValueError, TypeError, AssertionError, *others)
+    refused: tuple[type[Exception], ...] = (ValueError, TypeError, AssertionError, *others)
     try:
         yield
     except UsageError:
