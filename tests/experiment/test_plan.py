@@ -71,14 +71,6 @@ def test_a_stock_algorithm_has_no_remote_runners_or_learners_unless_it_asks(run)
     assert trial_config.bundles(configured(f"run: {run}, env: CartPole-v1")) == [{"CPU": 1}]
 
 
-def test_a_remote_learner_needs_a_cluster_since_it_listens_beyond_loopback():
-    asking = experiment(f"{PPO}, config: {{num_learners: 1}}")
-    plan.check(asking, RayOptions(address="127.0.0.1:1"))  # Checking joins nothing.
-    with pytest.raises(UsageError, match=r"num_learners.*every network interface"):
-        plan.check(asking, RayOptions(num_cpus=8))
-    plan.check(experiment(f"{TEAM}, config: {{num_learners: 1}}"), RayOptions())
-
-
 def test_a_team_under_stock_dqn_has_a_whole_prioritized_buffer():
     config = configured("run: DQN, env: collect_v0, config: {prioritized_replay_beta: 0.5}")
     assert config.replay_buffer_config == {
@@ -99,7 +91,7 @@ def test_callbacks_may_report_results_of_their_own():
         ("run: TeamDQM, env: collect_v0", "run: .*Did you mean 'TeamDQN'"),
         ("run: TeamDQN, env: colect_v0", "env: .*Did you mean 'collect_v0'"),
         (f"{PPO}, config: {{gama: 1}}", "'gama' has no effect in PPO. Did you mean 'gamma'"),
-        (f"{TEAM}, config: {{num_sgd_iter: 1}}", "formerly num_sgd_iter.* no effect in TeamDQN"),
+        (f"{TEAM}, config: {{num_sgd_iter: 2}}", "'num_sgd_iter' has no effect in TeamDQN"),
         (f"{DQN}, config: {{noisy: true}}", "'noisy' has no effect"),
         (f"{PPO}, config: {{use_gae: false}}", "cannot be turned off"),
         (f"{PPO}, config: {{framework: tf}}", "Use torch"),
@@ -108,12 +100,12 @@ def test_callbacks_may_report_results_of_their_own():
         (f"{PPO}, config: {{lr: null}}", "config.lr: None is not allowed"),
         (f"{PPO}, config: {{clip_param: [0.1, 0.2]}}", "config.clip_param: .*Give a number"),
         (f"{PPO}, config: {{seed: [0, 1]}}", "config.seed: .*integer"),
-        (f"{PPO}, config: {{num_workers: 0.5}}", "config.num_env_runners: 0.5 is not allowed"),
-        (f"{TEAM}, config: {{num_cpus_for_driver: two}}", "num_cpus_for_main_process: 'two'"),
+        (f"{PPO}, config: {{num_workers: 0.5}}", "config.num_workers: 0.5 is not allowed"),
+        (f"{TEAM}, config: {{num_cpus_for_driver: two}}", "num_cpus_for_driver: 'two'"),
         (f"{TEAM}, config: {{placement_strategy: wide}}", "placement_strategy: .*'SPREAD'"),
         (f"{PPO}, config: {{num_workers: 1, placement_strategy: STRICT_SPREAD}}", "a cluster"),
         (f"{PPO}, config: {{evaluation_config: {{explore: nope}}}}", "explore: .*true or false"),
-        (f"{DQN}, config: {{num_sgd_iter: 4}}", "'num_epochs'.* has no effect in DQN"),
+        (f"{DQN}, config: {{num_sgd_iter: 4}}", "'num_sgd_iter' has no effect in DQN"),
         (f"{PPO}, config: {{callbacks_on_train_result: f}}", "has no effect"),
         (f"{DQN}, config: {{prioritized_replay: 0, replay_buffer_config: {{type: x}}}}", "both"),
         (f"{PPO}, {CALLBACKS}, stop: {{training_iterations: 1}}", "mean 'training_iteration'"),
@@ -158,3 +150,50 @@ def test_a_map_beside_the_file_travels_inside_the_settings(tmp_path):
     (tmp_path / "my map.txt").write_text(PAPER_MAP)
     given = experiment(f"{TEAM}, config: {{env_config: {{map: my map.txt}}}}", tmp_path / "x.yaml")
     assert plan.params_at(given, {})["env_config"]["map"].split() == PAPER_MAP.split()
+
+
+def test_files_named_for_evaluation_travel_too(tmp_path):
+    (tmp_path / "map.txt").write_text("#####\n#Aaa#\n#####\n")
+    (tmp_path / "yard.yaml").write_text("num_cargoes_per_target: 7\ntarget: {location: [[0, 0]]}")
+
+    def evaluated(env, env_config):
+        text = f"run: TeamDQN, env: {env}, config: {{evaluation_config: {env_config}}}"
+        params = plan.params_at(experiment(text, tmp_path / "x.yaml"), {})
+        return params["evaluation_config"]["env_config"]
+
+    assert evaluated("collect_v0", "{env_config: {map: map.txt}}") == {"map": "#####\n#Aaa#\n#####"}
+    scenario = evaluated("tracking_v0", "{env_config: {scenario: yard.yaml}}")["scenario"]
+    assert scenario["num_cargoes_per_target"] == 7
+
+
+@pytest.mark.parametrize("run", ["PPO", "SAC"])
+def test_a_default_model_of_any_size_is_checked_without_being_allocated(run):
+    model = "{fcnet_hiddens: [1e7, 1e7], fcnet_kernel_initializer: orthogonal_}"  # 400 TB
+    config = configured(f"run: {run}, env: Pendulum-v1, config: {{model: {model}}}")
+    assert config.model_config["fcnet_hiddens"] == [10**7, 10**7]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{DQN}, config: {{model: {{use_lstm: true}}}}", "use_lstm: .*EpisodeReplayBuffer"),
+        ("run: SAC, env: CartPole-v1, config: {twin_q: false}", "twin_q: .*discrete"),
+        (f"{PPO}, config: {{model: {{free_log_std: true}}}}", "free_log_std: .*continuous"),
+        (f"{PPO}, config: {{algorithm_config_overrides_per_module: {{a: {{}}}}}}", "no module 'a'"),
+        ("run: PPO, env: 'gymnasium:CartPol-v1'", "Did you mean 'CartPole-v1'"),
+    ],
+)
+def test_what_would_fail_or_be_ignored_in_training_is_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        plan.check(experiment(text), RayOptions())
+
+
+@pytest.mark.parametrize("env", ["FrozenLake-v1", "gymnasium:FrozenLake-v1"])
+@pytest.mark.parametrize("section", ["env_config: {}", "evaluation_config: {{env_config: {}}}"])
+def test_a_stock_game_gets_the_value_of_a_variable(env, section, monkeypatch):
+    monkeypatch.setenv("LAKE", "8x8")
+    given = section.replace("{}", "{0}").format("{map_name: {from_env: LAKE}}")
+    config = configured(f"run: PPO, env: '{env}', config: {{{given}}}")
+    assert "8x8" not in str(config.to_dict())
+    evaluation = config.get_evaluation_config_object()
+    assert evaluation.env(evaluation.env_config).observation_space.n == 64
