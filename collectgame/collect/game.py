@@ -1,7 +1,9 @@
 """The collection game behind the batched interface."""
 
+import copy
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -48,16 +50,22 @@ class CollectGame(KernelGame):
             steps=np.zeros(num_envs, np.int64),
             streams=np.zeros(num_envs, np.uint64),
         )
-        self._sight = observations.sight(walls, config.window)
 
         self.agents = tuple(f"agent_{index}" for index in range(len(regions)))
         num_roamers = len(starts) - len(regions)
         self.roamers = tuple(f"roamer_{index}" for index in range(num_roamers))
         self.channels = (*self.agents, *self.roamers, "objects", "walls")
         view = (config.window, config.window) if config.view == "local" else walls.shape
-        self.observation_spaces = {agent: self._grid_space(view) for agent in self.agents}
+        # The copies share their bounds, which are as large as an observation.
+        space = self._grid_space(view)
+        self.observation_spaces = {agent: copy.copy(space) for agent in self.agents}
         self.action_spaces = {agent: Discrete(len(rules.ACTIONS)) for agent in self.agents}
         self.state_space = self._grid_space(walls.shape)
+
+    @cached_property
+    def _sight(self) -> observations.Sight:
+        """Worked out when first needed: a game that is only asked for its spaces never does."""
+        return _sight_table(self.map.text, self.config.window)
 
     def restart(self, which: Mask) -> None:
         if np.shape(which) != (self.num_envs,):
@@ -184,3 +192,9 @@ class CollectGame(KernelGame):
         low = np.zeros((*size, len(self.channels)), np.int8)
         low[..., -1] = -1
         return Box(low, low + 1, dtype=np.int8)
+
+
+@lru_cache(maxsize=4)
+def _sight_table(map_text: str, window: int) -> observations.Sight:
+    """Games share it. The largest takes seconds to work out, and 79 MB."""
+    return observations.sight(parse_map(map_text).walls, window)

@@ -52,7 +52,8 @@ class Map:
 
     def regions(self, collect_anywhere: bool) -> Mask:
         """`[collector, row, column]`: its own region and the shared one, or all the floor."""
-        own = np.stack([np.isin(self.ground, (home, SHARED)) for home in self.homes])
+        by_home = {home: np.isin(self.ground, (home, SHARED)) for home in set(self.homes)}
+        own = np.stack([by_home[home] for home in self.homes])
         return own | ~self.walls if collect_anywhere else own
 
 
@@ -74,7 +75,7 @@ def parse_map(text: str) -> Map:
     if not collectors.any():
         raise UsageError(f"the map has no collector. {LEGEND}")
     ground = np.where(collectors | roamers, FLOOR, drawn)
-    for letter in drawn[collectors].tolist():
+    for letter in dict.fromkeys(drawn[collectors].tolist()):
         if not np.isin(ground, (letter.lower(), SHARED)).any():
             raise UsageError(
                 f"collector {letter!r} has nowhere to collect. Draw some {letter.lower()!r} "

@@ -1,6 +1,7 @@
 """The tracking game behind the batched interface."""
 
 from collections.abc import Mapping
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -17,8 +18,8 @@ from collectgame.tracking.decisions import HELD, SCRIPTS, TOTALS, action_grid, p
 from collectgame.tracking.features import Vector, observation_vector, state_vector
 from collectgame.tracking.placement import plan_for, start_episodes
 from collectgame.tracking.presets import PRESETS
-from collectgame.tracking.scenario import load_scenario, team_of
-from collectgame.tracking.settings import Player, TrackingSettings
+from collectgame.tracking.scenario import MAX_MEMBERS, Scenario, load_scenario, team_of
+from collectgame.tracking.settings import Encoding, Player, TrackingSettings
 from collectgame.tracking.sight import look
 from collectgame.tracking.world import MAX_VIEWING_ANGLE, NOWHERE, TERRAIN, World, empty_world
 
@@ -62,7 +63,7 @@ class TrackingGame(KernelGame):
             "learners": learners,
         }
         self.max_cycles = config.max_cycles
-        self.rules, self._plan = scenario.rules, plan_for(scenario)
+        self.rules, self._plan = scenario.rules, _plan_for(scenario)
         self.world = empty_world(self.num_envs, *scenario.counts.values())
 
         self.agents = ()
@@ -72,9 +73,7 @@ class TrackingGame(KernelGame):
             self.agents += tuple(scenario.names(team))
         # The game is zero-sum, and is scored from the targets' side.
         self._sides = np.array([1.0 if team_of(a) == "target" else -1.0 for a in self.agents])
-        self._vectors = {
-            agent: observation_vector(scenario, config.observation, agent) for agent in self.agents
-        }
+        self._vectors = _observation_vectors(scenario, config.observation, self.agents)
         self.observation_spaces = {agent: vector.space() for agent, vector in self._vectors.items()}
         self._shape = common_shape(space.shape for space in self.observation_spaces.values())
         self._state = state_vector(scenario)
@@ -136,7 +135,7 @@ class TrackingGame(KernelGame):
         return np.concatenate([self._positions(team) for team in self._members], axis=1)
 
     def layout(self, agent: str) -> Layout:
-        return self._vector(agent).layout()
+        return _layout_of(self._vector(agent))
 
     def features(self, agent: str) -> tuple[str, ...]:
         """The name of each entry of `agent`'s observation, such as "target_0.x"."""
@@ -275,3 +274,19 @@ class TrackingGame(KernelGame):
 
     def _for_each_agent(self, values: NDArray) -> NDArray:
         return values[:, None].repeat(len(self.agents), axis=1)
+
+
+# One trial builds its game many times, and each of these takes long for a large scenario.
+_plan_for = lru_cache(maxsize=8)(plan_for)
+_layout_of = lru_cache(maxsize=2 * MAX_MEMBERS)(Vector.layout)
+
+
+@lru_cache(maxsize=4)
+def _observation_vectors(
+    scenario: Scenario, encoding: Encoding, agents: tuple[str, ...]
+) -> dict[str, Vector]:
+    """Teammates share one vector, unless it is centred: then each leaves out its own slot."""
+    vector_of = cache(lambda agent: observation_vector(scenario, encoding, agent))
+    if encoding == "centred":
+        return {agent: vector_of(agent) for agent in agents}
+    return {agent: vector_of(scenario.names(team_of(agent))[0]) for agent in agents}

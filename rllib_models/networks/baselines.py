@@ -8,11 +8,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from collectgame.settings import Settings, UsageError
-from rllib_models.fused.changes import ChangeFinder, Changes
+from rllib_models.fused.changes import Changes
 from rllib_models.fused.cnn import cnn
 from rllib_models.fused.weights import Weights
 from rllib_models.networks.embedders import background_cell
-from rllib_models.networks.encoder import Encoder, Encoding, GridEncoder
+from rllib_models.networks.encoder import Encoder, Encoding, GridEncoder, change_finder
 
 
 def dense_layers(*widths: int) -> nn.Sequential:
@@ -59,7 +59,7 @@ class CNN(GridEncoder):
                 "Use mlp."
             )
         first, second = settings.channels
-        pooled = [(side - 1) // 2 for side in shape[:2]]
+        pooled = tuple((side - 1) // 2 for side in shape[:2])
         cells = math.prod(side - 1 for side in pooled)
         self.width = settings.width
         self.convolutions = nn.Sequential(
@@ -71,8 +71,8 @@ class CNN(GridEncoder):
         )
         self.dense = dense_layers(cells * second, self.width)
         if settings.background:
-            cell = background_cell(shape, settings.background)
-            self.find_changes = ChangeFinder(shape, cell, pooled, size=3, stride=2)
+            cell = tuple(background_cell(shape, settings.background))
+            self.find_changes = change_finder(tuple(shape), cell, pooled, size=3, stride=2)
 
     def forward(self, observations: Tensor) -> Encoding:
         if outputs := self.try_fused(observations):

@@ -157,7 +157,10 @@ class Blueprint(Settings):
         cls = ENCODERS.get(self.encoder) or import_object(self.encoder)
         if not (isinstance(cls, type) and issubclass(cls, Encoder)):
             raise UsageError(f"{self.encoder} is not a subclass of rllib_models.Encoder.")
-        return cls(agent.shape, **agent.encoder_config)
+        encoder = cls(agent.shape, **agent.encoder_config)
+        if not hasattr(encoder, "width"):
+            raise UsageError(f"{self.encoder} must set self.width to its number of features.")
+        return encoder
 
 
 def _finite(bound: float) -> float | None:

@@ -1,22 +1,25 @@
 """From a game and a user's `model` settings to a blueprint, refusing what cannot work."""
 
 import inspect
+from functools import cache
 from typing import Any
 
-import torch
 from gymnasium.spaces import Box
 from pydantic import model_validator
 
 from collectgame.batched import BatchedGame
+from collectgame.layout import Layout
 from collectgame.registry import import_object
 from collectgame.settings import Settings, UsageError, suggest
 from rllib_models.networks.blueprint import ENCODERS, Actions, Agent, Blueprint, Head
-from rllib_models.networks.encoder import Encoding
+from rllib_models.networks.footprint import check_weights_fit
 from rllib_models.networks.relay import RelaySettings
+from rllib_models.networks.size_settings import MODEL_CONFIG
 from rllib_models.networks.tarmac import TarMACSettings
 
 CORES = ("tarmac", "relay")
-WHERE = "model.custom_model_config"
+WITH_LAYOUT = ("eda3", "cnn")
+"""The encoders that take defaults from the game's layout."""
 REPLACEMENTS = {
     "fcnet_hiddens": "custom_model: mlp with custom_model_config: {hiddens: [...]}",
     "conv_filters": "custom_model: cnn with custom_model_config: {channels: [...]}",
@@ -59,22 +62,25 @@ def design_team(
         )
 
     encoder: str | None = name
-    config, where, core = settings.custom_model_config, WHERE, {}
+    config, where, core = settings.custom_model_config, MODEL_CONFIG, {}
     if name == "tarmac":
-        talking = TalkingSettings.parse(config, WHERE)
-        encoder = _name(game, talking.encoder, f"{WHERE}.encoder", tuple(ENCODERS))
-        config, where = talking.encoder_config, f"{WHERE}.encoder_config"
+        talking = TalkingSettings.parse(config, MODEL_CONFIG)
+        encoder = _name(game, talking.encoder, f"{MODEL_CONFIG}.encoder", tuple(ENCODERS))
+        config, where = talking.encoder_config, f"{MODEL_CONFIG}.encoder_config"
         core = {"tarmac": talking.model_dump(exclude={"encoder", "encoder_config"})}
         if talking.range is not None and game.positions() is None:
-            raise UsageError(f"{WHERE}.range: {game.name} has no positions. Leave range unset.")
+            raise UsageError(
+                f"{MODEL_CONFIG}.range: {game.name} has no positions. Leave range unset."
+            )
     elif name == "relay":
-        encoder, core = None, {"relay": RelaySettings.parse(config, WHERE).model_dump()}
+        encoder, core = None, {"relay": RelaySettings.parse(config, MODEL_CONFIG).model_dump()}
         if len(game.agents) > 1:
             raise UsageError(
                 f"model.custom_model: relay is for one agent, and {game.name} has "
                 f"{len(game.agents)}. Use tarmac."
             )
 
+    config_for = cache(lambda layout: _encoder_config(layout, encoder, config, where))
     agents: list[Agent] = []
     for agent, team in zip(game.agents, game.teams, strict=True):
         shape, actions = game.observation_spaces[agent].shape, Actions.of(game.action_spaces[agent])
@@ -86,11 +92,12 @@ def design_team(
                 policy=next(alike, agent) if share_weights else agent,
                 shape=shape,
                 actions=actions,
-                encoder_config=_encoder_config(game, agent, encoder, config, where),
+                encoder_config=config_for(game.layout(agent) if encoder in WITH_LAYOUT else None),
             )
         )
     blueprint = Blueprint.parse({"agents": agents, "encoder": encoder, "head": head, **core})
-    _try_out(blueprint)
+    # This also runs the networks once, so that a wrong pairing shows now and not inside a trial.
+    check_weights_fit(blueprint)
     return blueprint
 
 
@@ -109,7 +116,7 @@ def _name(game: BatchedGame, name: str | None, where: str, choices: tuple[str, .
 
 
 def _encoder_config(
-    game: BatchedGame, agent: str, encoder: str | None, config: dict[str, Any], where: str
+    layout: Layout | None, encoder: str | None, config: dict[str, Any], where: str
 ) -> dict[str, Any]:
     if encoder is None:
         return {}
@@ -122,29 +129,5 @@ def _encoder_config(
         return config
     settings = ENCODERS[encoder].settings_class
     wanted = {"patch_size", "background", "entities"} & set(settings.model_fields)
-    suggested = game.layout(agent).model_dump(include=wanted)
+    suggested = {name: getattr(layout, name) for name in wanted} if layout else {}
     return settings.parse(suggested | config, where).model_dump(mode="json")
-
-
-def _try_out(blueprint: Blueprint) -> None:
-    """Encode two observations, so that a wrong pairing shows now and not inside a trial."""
-    for agent in {agent.shape: agent for agent in blueprint.owners}.values():
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            try:
-                encoder = blueprint.build_encoder(agent)
-            except UsageError as error:
-                raise UsageError(f"model.custom_model: {error}") from None
-            # Inputs that want gradients take the plain path, so nothing is compiled for this.
-            encoding = encoder(torch.zeros(2, *agent.shape, requires_grad=True))
-        width = getattr(encoder, "width", None)
-        if not isinstance(encoding, Encoding) or encoding.features.shape != (2, width):
-            raise UsageError(
-                f"{blueprint.encoder} must set self.width, and return "
-                "rllib_models.Encoding(features) with features of shape [batch, width]."
-            )
-        attention, tokens = encoding.attention, encoder.tokens
-        if attention is not None and (tokens is None or attention.shape[2:] != (1 + len(tokens),)):
-            raise UsageError(
-                f"{blueprint.encoder} returns attention of shape {tuple(attention.shape)}. Set "
-                "self.tokens, and return [batch, head, 1 + len(tokens)]."
-            )

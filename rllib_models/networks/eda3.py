@@ -17,11 +17,11 @@ from torch import Tensor, nn
 
 from collectgame.layout import Entity
 from collectgame.settings import Settings, UsageError
-from rllib_models.fused.changes import ChangeFinder, Changes
+from rllib_models.fused.changes import Changes
 from rllib_models.fused.eda3 import eda3
 from rllib_models.fused.weights import Weights
 from rllib_models.networks.embedders import EntityEmbedder, PatchEmbedder
-from rllib_models.networks.encoder import Encoding, GridEncoder
+from rllib_models.networks.encoder import Encoding, GridEncoder, change_finder
 
 
 class EDA3Settings(Settings):
@@ -116,8 +116,8 @@ class EDA3(GridEncoder):
         self.norm = nn.LayerNorm(width)
         # Deeper blocks mix the changed patches into all the others, so nothing is left to share.
         if len(shape) == 3 and settings.background and settings.depth == 1:
-            size = settings.patch_size
-            self.find_changes = ChangeFinder(shape, settings.background, tokens.shape, size, size)
+            cell, size = settings.background, settings.patch_size
+            self.find_changes = change_finder(tuple(shape), cell, tokens.shape, size, size)
 
     def forward(self, observations: Tensor, alpha: float = 1, beta: float = 1) -> Encoding:
         if alpha == beta == 1 and (outputs := self.try_fused(observations)):

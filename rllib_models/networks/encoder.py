@@ -1,10 +1,12 @@
 """The interface that our encoders and users' own implement alike."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from collectgame.settings import UsageError
 from rllib_models.fused.changes import ChangeFinder, Changes
 from rllib_models.fused.weights import Weights, through_autograd
 from rllib_models.networks.tokens import Tokens
@@ -33,6 +35,25 @@ class Encoder(nn.Module):
     def forward(self, observations: Tensor) -> Encoding:
         """Encode `[batch, *shape]`."""
         raise NotImplementedError
+
+
+def check_encoding(name: str, encoder: Encoder, encoding: object, batch: int) -> None:
+    """Refuse what `encoder` returned for `batch` observations, unless it keeps to the interface."""
+    if not isinstance(encoding, Encoding) or encoding.features.shape != (batch, encoder.width):
+        raise UsageError(
+            f"{name} must set self.width, and return "
+            "rllib_models.Encoding(features) with features of shape [batch, width]."
+        )
+    attention, tokens = encoding.attention, encoder.tokens
+    if attention is not None and (tokens is None or attention.shape[2:] != (1 + len(tokens),)):
+        raise UsageError(
+            f"{name} returns attention of shape {tuple(attention.shape)}. Set "
+            "self.tokens, and return [batch, head, 1 + len(tokens)]."
+        )
+
+
+change_finder = lru_cache(maxsize=8)(ChangeFinder)
+"""Its tables are many times the size of an observation, so encoders of one shape share them."""
 
 
 class GridEncoder(Encoder):

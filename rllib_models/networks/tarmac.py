@@ -80,6 +80,7 @@ class TarMAC(TeamNetwork):
     Traces, each `[time, env, ...]`:
         gate `[receiver]`: σ, averaged over the rounds.
         listening `[round, receiver, sender]`: the attention. A row is 0 where nothing arrived.
+        heard `[receiver, entry]`: what the messages added to the input of its GRU.
         observation `[sender, entry]`, message `[round, sender, entry]`: o and h as they arrived.
     """
 
@@ -148,6 +149,16 @@ class TarMAC(TeamNetwork):
         memory = {"state": state.transpose(0, 1), **(exchange.memory() if exchange else {})}
         return TeamPass(features, encoded.attention, memory, exchange.traces() if exchange else {})
 
+    def respond(self, agent: int, features: Tensor, state: Tensor, heard: Tensor | None) -> Tensor:
+        """What one agent's head reads at one decision, with no pass of the rest of the team.
+
+        Each is `[n, entry]`: its encoder's features, its state beforehand, and its trace "heard".
+        Messages come from the decision before, so they do not depend on these features.
+        """
+        talker = self.talkers[agent]
+        inputs = talker.see(features) if heard is None else talker.see(features) + heard
+        return torch.cat([features, _gru(inputs, talker.recall(state), state)], -1)
+
 
 class _Exchange:
     """The messages of one pass over a sequence. Inside, receivers are the leading axis."""
@@ -176,6 +187,7 @@ class _Exchange:
         o_hat = self.layers["project"](self.o.flatten(0, 2).expand(agents, -1, -1))
         self.o_hat = o_hat.unflatten(1, (time, envs, agents)).unbind(1)
         self.record: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.heard: list[Tensor] = []
 
     def listen(self, t: int, state: Tensor) -> Tensor:
         """What the messages of decision `t` add to each GRU's input."""
@@ -183,7 +195,9 @@ class _Exchange:
         for round_ in range(1, self.settings.rounds):
             state = torch.tanh(self.layers["rethink"](torch.cat([state, heard], -1)))
             heard = self._round(t, round_, state)
-        return self.layers["hear"](heard)
+        added = self.layers["hear"](heard)
+        self.heard.append(added.detach())
+        return added
 
     def _round(self, t: int, round_: int, state: Tensor) -> Tensor:
         # Bounded, so that a sender cannot outgrow the noise.
@@ -220,6 +234,7 @@ class _Exchange:
         return {
             "gate": sigma.mean((1, 4)).transpose(1, 2),
             "listening": weights.permute(0, 3, 1, 2, 4),
+            "heard": torch.stack(self.heard).transpose(1, 2),
             "observation": self.o,
             "message": h.transpose(1, 2),
         }

@@ -91,4 +91,6 @@ class TeamNetwork(nn.Module):
 
 
 def gaussian_noise(rng: np.random.Generator, std: float, *shape: int) -> Tensor:
+    if torch.get_default_device().type == "meta":  # Only its size is being measured.
+        return torch.empty(shape)
     return std * torch.from_numpy(rng.standard_normal(shape, np.float32))

@@ -32,8 +32,8 @@ def patch_tokens(shape: tuple[int, ...], size: int) -> Tokens:
             f"Use 1 to {max(shape[:2])}."
         )
     rows, columns = (math.ceil(side / size) for side in shape[:2])
-    row, column, _ = np.indices(shape)
-    return Tokens((rows, columns), row // size * columns + column // size)
+    row, column, _ = np.indices(shape, sparse=True)
+    return Tokens((rows, columns), np.broadcast_to(row // size * columns + column // size, shape))
 
 
 def entity_tokens(length: int, entities: Sequence[Entity]) -> Tokens:

@@ -17,7 +17,10 @@ class Packer:
         first = spaces[0]
         self.shape = common_shape(space.shape for space in spaces)
         two_valued = first.dtype in (np.int8, np.uint8) and (first.high - 1.0 <= first.low).all()
-        self.low = first.low.ravel() if two_valued and all(s == first for s in spaces) else None
+        # Comparing large spaces is slow, and those that share their bounds need no comparing.
+        distinct = {(id(space.low), id(space.high)): space for space in spaces}.values()
+        alike = two_valued and (len(distinct) == 1 or all(space == first for space in distinct))
+        self.low = first.low.ravel() if alike else None
 
     def pack(self, observations: NDArray) -> NDArray:
         """`[env, agent, *shape]` to `[env, agent, n]`."""

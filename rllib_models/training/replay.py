@@ -5,6 +5,7 @@ the last before a runner was lost) has no link. An n-step return follows the lin
 go and bootstraps from where it stops, so all those cases need no code of their own.
 """
 
+import io
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NO_LINK = -1
+BYTES_AT_ONCE = 2**24
 
 
 class Transitions(NamedTuple):
@@ -109,8 +111,12 @@ class Replay:
     def __setstate__(self, state: dict[str, Any]) -> None:
         shape, dtype, compressed = state["observations"]
         vars(self).update(state, observations=np.zeros(shape, dtype))
-        held = np.frombuffer(lz4.frame.decompress(compressed), dtype)
-        self.observations.reshape(-1)[: len(held)] = held
+        # In pieces, since the whole would be a second copy of the largest thing in a trial.
+        into, filled = self.observations.reshape(-1).view(np.uint8), 0
+        with lz4.frame.open(io.BytesIO(compressed)) as stream:
+            while piece := stream.read(BYTES_AT_ONCE):
+                into[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+                filled += len(piece)
 
     def _write(self, observations: NDArray) -> NDArray:
         """Store `[count, agent, n]`, unlinked. Returns serial numbers, which never wrap."""
