@@ -110,7 +110,8 @@ def _q_batches(settings: Any, net: Footprint, game: _Game) -> int:
     if isinstance(settings, IQNSettings):
         n, targets = settings.num_quantiles, settings.num_target_quantiles
         head = head * max(n, targets // 2) // n + 16 * n * targets
-    sample = BACKWARD * (net.encoder + head) + 4 * game.packed / game.agents
+    # The head makes three passes: of the target, of the choice of action, and of the loss.
+    sample = net.encoder + 3 * head + 4 * game.packed / game.agents
     drawn = max(settings.training_intensity * settings.round_size, settings.train_batch_size)
     return (
         settings.train_batch_size * round(sample)
@@ -163,7 +164,8 @@ def stock_parts(params: Mapping[str, Any], config: AlgorithmConfig) -> dict[str,
         at_once = batch
     step = game.observation + EPISODE_STEP_BYTES * game.agents
     sample = game.agents * round(BACKWARD * (net.encoder + net.head))
-    sizes = named("train_batch_size_per_learner", "minibatch_size", "rollout_fragment_length")
+    batch_key = "train_batch_size" + ("" if "train_batch_size" in params else "_per_learner")
+    sizes = named(batch_key, "minibatch_size", "rollout_fragment_length")
     runners = named("num_envs_per_env_runner", "num_env_runners")
     parts = {
         "processes": _processes(config),
@@ -236,9 +238,7 @@ def _measure_game(env: str, env_config: str) -> _Game:
             tracemalloc.stop()
     packer, agents = Packer(game), len(game.agents)
     entries = math.prod(packer.shape)
-    itemsize = max(
-        space.dtype.itemsize for space in game.observation_spaces.values() if space.dtype
-    )
+    itemsize = max(space.low.itemsize for space in game.observation_spaces.values())
     packed = entries * itemsize if packer.low is None else 8 * math.ceil(entries / 64)
     world = max(0, traced[1][0] - traced[0][0])
     return _Game(agents, entries, agents * entries * itemsize, agents * packed, world)

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from collectgame.settings import Settings, UsageError
 from rllib_models.explain import positional
-from rllib_models.explain.budgets import budget
+from rllib_models.explain.budgets import budget, probed_within
 from rllib_models.explain.decisions import Sample, sample
 from rllib_models.explain.faithfulness import Faithfulness, faithfulness
 from rllib_models.explain.intervals import Interval, interval
@@ -30,7 +30,6 @@ Progress = Callable[[str, float], None]
 T = TypeVar("T")
 
 PAPER_EPSILON = 0.05
-DECISIONS_KEPT = 4000
 
 
 class Terms(Settings):
@@ -139,11 +138,12 @@ def analyse(
     )
 
     on_progress("Playing", 0)
-    sampled, paired, walked, probed, cut = budget(team, given.episodes, seed)
-    played = sample(team, sampled, DECISIONS_KEPT // max(sampled, 40), *play)
+    sampled, kept, paired, walked, probed, cut = budget(team, given.episodes, seed)
+    played = sample(team, sampled, kept, *play)
     decisions = played.decisions
     on_progress("Faithfulness", 0)
-    scores = faithfulness(team, decisions, probed, given.temperature, seed)
+    most = probed_within(team, decisions, probed)
+    scores = faithfulness(team, decisions, most, given.temperature, seed)
     skipped |= scores.skipped
     kinds = attempt("Class attention by kind", class_attention, decisions)
     if kinds and kinds.swap is None and team.description.game.name == "collect_v0":

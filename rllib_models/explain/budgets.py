@@ -1,4 +1,4 @@
-"""How much to play and to score, so that a page takes well under a minute.
+"""How much to play and to score, so that a page takes about a minute and little memory.
 
 The budget is in steps and not in seconds, so that a seed gives the same scores everywhere.
 """
@@ -7,24 +7,49 @@ import math
 from contextlib import closing
 from typing import NamedTuple
 
+import numpy as np
+
 from collectgame.kernel_game import KernelGame
+from collectgame.settings import UsageError
 from collectgame.tracking.game import TrackingGame
-from rllib_models.evaluation import evaluate
+from rllib_models.evaluation import AT_ONCE, evaluate
+from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.costs import (
+    KEPT_BYTES,
+    WORK,
+    affordable,
+    decision_bytes,
+    plain_work,
+    probing_work,
+)
+from rllib_models.explain.decisions import Decisions
+from rllib_models.explain.probe import Probe
+from rllib_models.machine import format_bytes
+from rllib_models.networks.blueprint import Blueprint
 from rllib_models.team import Team
 
 TRACKING_FRAMES = 1400
 """In a usual episode."""
 LONGEST_PAIRED = 500
 """In decisions. A batch costs as much as its longest episode, however few it holds."""
+SHORTEST_PAIRED = 25
+"""In decisions. Less of an episode says too little about the messages."""
+CHANNELS = 7
+"""The levels of noise and dropout that are played side by side, the intact channel among them."""
+FEWEST_EPISODES, FEWEST_PROBED = 3, 6
+MOST_KEPT = 4000
+"""Decisions, over all episodes."""
 
 
 class Budget(NamedTuple):
     sampled: int
     """Episodes to draw decisions from."""
+    kept: int
+    """Decisions to keep from each."""
     paired: int
-    """Episodes under each channel."""
+    """Episodes under each channel. 0 where the team is too large."""
     walked: int
-    """Episodes for the territories."""
+    """Episodes for the territories. 0 where the team is too large."""
     probed: int
     """Decisions to score for faithfulness."""
     cut: int | None = None
@@ -37,7 +62,8 @@ def budget(team: Team, episodes: int | None, seed: int) -> Budget:
     # A talker's decision is made again with its whole team, and a grid has many tokens to remove.
     probed = 400 if blueprint.tarmac and len(blueprint.agents[0].shape) == 3 else 800
     if episodes:
-        return Budget(episodes, episodes, episodes, max(probed, 4 * episodes))
+        kept, paired = _kept(team, episodes), _pairable(blueprint, episodes)
+        return Budget(episodes, kept, paired, episodes, max(probed, 4 * episodes))
 
     with closing(team.make_games(1)) as game:
         ours, length = isinstance(game, KernelGame), game.max_cycles
@@ -53,10 +79,52 @@ def budget(team: Team, episodes: int | None, seed: int) -> Budget:
     entries = max(math.prod(agent.shape) for agent in blueprint.agents)
     bulk = math.ceil(entries / 600) if blueprint.tarmac else 1
     sampling, walking = (steps // math.isqrt(2 * bulk) for steps in (sampling, walking))
-    return Budget(
-        min(max(sampling // length, 4), 100),
-        min(max(pairing // bulk // (cut or length), 3), 100),
-        min(max(walking // length, 8), 1000),
-        probed,
-        cut,
-    )
+
+    # What follows lowers the figures only for teams and maps that are larger than the paper's.
+    steps = affordable(blueprint)
+    sampled = min(max(sampling // length, 4), 100, max(steps // length, FEWEST_EPISODES))
+    paired = min(max(pairing // bulk // (cut or length), 3), 100)
+    if (each := 3 * steps // _teams_side_by_side(blueprint)) < paired * (cut or length):
+        paired = max(each // (cut or length), FEWEST_EPISODES)
+        if each // paired < (cut or length):
+            cut = each // paired if ours else None
+            paired = paired if cut and cut >= SHORTEST_PAIRED else 0
+    walked = min(max(walking // length, 8), 1000, steps // length)
+    if (fitting := KEPT_BYTES // decision_bytes(blueprint)) < AT_ONCE:
+        walked = min(walked, fitting)
+    return Budget(sampled, _kept(team, sampled), _pairable(blueprint, paired), walked, probed, cut)
+
+
+def probed_within(team: Team, decisions: Decisions, most: int, work: float = 3 * WORK) -> int:
+    """How many of `most` decisions can be probed for `work`, with one agent each.
+
+    Every token that holds something is removed in turn, so the cost is known only after playing.
+    """
+    some = decisions.take(np.linspace(0, len(decisions.age) - 1, 4).astype(int))
+    occupied = Probe(team, 0, some, layouts(team)[0], 1.0).occupied.sum(1).mean()
+    return min(most, max(FEWEST_PROBED, int(work / probing_work(team, occupied))))
+
+
+def _kept(team: Team, episodes: int) -> int:
+    """For each episode."""
+    fitting = KEPT_BYTES // decision_bytes(team.blueprint)
+    if fitting < episodes > FEWEST_EPISODES:
+        raise UsageError(
+            f"episodes: one decision of this team takes "
+            f"{format_bytes(decision_bytes(team.blueprint))} to keep, so {episodes} episodes are "
+            f"too many. Use at most {max(fitting, FEWEST_EPISODES)}."
+        )
+    # Class attention makes a pass for every agent in every decision.
+    passes = int(WORK / 2 / sum(map(plain_work, team.network.policies)))
+    return max(1, min(MOST_KEPT // max(episodes, 40), min(fitting, passes) // episodes))
+
+
+def _teams_side_by_side(blueprint: Blueprint) -> int:
+    """One for each channel, and under shuffling one for each receiver."""
+    return CHANNELS + len(blueprint.agents)
+
+
+def _pairable(blueprint: Blueprint, episodes: int) -> int:
+    """As many of `episodes` as fit in memory side by side, or 0 if that gives no interval."""
+    fitting = KEPT_BYTES // (_teams_side_by_side(blueprint) * decision_bytes(blueprint))
+    return min(episodes, fitting) if fitting >= 2 else 0

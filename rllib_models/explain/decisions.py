@@ -11,6 +11,7 @@ from torch import Tensor
 from collectgame.batched import BatchedGame
 from rllib_models.actor import Thought
 from rllib_models.evaluation import batches
+from rllib_models.explain.costs import STORY_BYTES, decision_bytes
 from rllib_models.explain.intervals import Interval, interval
 from rllib_models.networks.team import Steps, Tensors
 from rllib_models.team import Team
@@ -83,6 +84,7 @@ def sample(
     rng, first, stride = np.random.default_rng(seed), 0, 1
     parts, figures, actions = [], [], []
     story: list[Decisions] = []
+    longest = min(LONGEST_STORY, max(2, STORY_BYTES // decision_bytes(team.blueprint)))
     for batch in batches(team, episodes, seed, epsilon, explore):
         size = batch.game.num_envs
         filled = np.zeros(size * per_episode, bool)
@@ -100,13 +102,13 @@ def sample(
                 actions.append(decision.actions[0])
                 if step % stride == 0:
                     story.append(now.take(np.array([0])))
-                if len(story) > LONGEST_STORY:
+                if len(story) > longest:
                     story, stride = story[::2], 2 * stride
-        parts.append(kept.take(filled))
+        parts.append(kept if filled.all() else kept.take(filled))
         figures.append(batch.figures)
         first += size
-    drawn, told = Decisions(*joined(parts)), Decisions(*joined(story))
-    return Sample(drawn, joined(figures), told, np.array(actions))
+    drawn = parts[0] if len(parts) == 1 else Decisions(*joined(parts))
+    return Sample(drawn, joined(figures), Decisions(*joined(story)), np.array(actions))
 
 
 def episode_means(values: NDArray, episode: NDArray) -> NDArray:

@@ -131,10 +131,11 @@ def faithfulness(
     """Score up to `most` of `decisions`, each for one of the agents who acted in it."""
     rng = np.random.default_rng(seed)
     temperature = temperature or usual_temperature(team, decisions)
-    decisions = decisions.take(np.sort(rng.permutation(len(decisions.episode))[:most]))
-    whose = (rng.random(decisions.alive.shape) + decisions.alive).argmax(1)
+    rows = np.sort(rng.permutation(len(decisions.episode))[:most])
+    alive = decisions.alive[rows]
+    whose = (rng.random(alive.shape) + alive).argmax(1)
     probes = [
-        Probe(team, agent, decisions.take(whose == agent), layout, temperature)
+        Probe(team, agent, decisions.take(rows[whose == agent]), layout, temperature)
         for agent, layout in enumerate(layouts(team))
         if (whose == agent).any()
     ]

@@ -1,6 +1,7 @@
 """Edits to the game's own state: does attention change when, and only when, the policy does?"""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from collectgame.collect.rules import ABSENT
 from collectgame.padding import own_part
 from collectgame.tracking.game import TrackingGame
 from collectgame.tracking.world import WAREHOUSES
+from rllib_models.explain.costs import OBSERVED_BYTES, batch_size
 from rllib_models.explain.decisions import Arrays, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING, Probe
@@ -23,6 +25,10 @@ UNSEEN = -1
 
 Edit = tuple[int, Arrays]
 """The token that a thing was on, and the parts of the game's state that change without it."""
+Case = tuple[int, int, Arrays]
+"""A decision's row, the token that a thing was on, and the game's whole state without it."""
+MOST_EDITS = 64
+"""For one decision. Where more things are in sight, so many are drawn."""
 
 
 class Interventions(NamedTuple):
@@ -73,19 +79,21 @@ class Interventions(NamedTuple):
 
 def intervene(probes: Sequence[Probe], rng: np.random.Generator) -> Interventions:
     """Take away each thing in sight in turn, and one that is out of sight as the control."""
-    parts = [part for probe in probes if (part := _intervene(probe, rng))]
+    parts = [
+        _measure(probe, edits)
+        for probe in probes
+        for edits in _in_batches(probe, _edits(probe, rng))
+    ]
     if not parts:
         raise NotApplicable("There was nothing to take away.")
     return Interventions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _intervene(probe: Probe, rng: np.random.Generator) -> Interventions | None:
+def _edits(probe: Probe, rng: np.random.Generator) -> Iterator[Case]:
     team, snapshot = probe.team, probe.decisions.snapshot
     if snapshot is None:
         raise NotApplicable("Only the states of collect_v0 and tracking_v0 can be edited.")
-    assert probe.attention is not None
     game = team.make_games(1)
-    edits: list[tuple[int, int, Arrays]] = []
     for row in probe.rows.tolist():
         state = {name: array[row] for name, array in snapshot.items()}
         if isinstance(game, CollectGame):
@@ -95,11 +103,22 @@ def _intervene(probe: Probe, rng: np.random.Generator) -> Interventions | None:
             possible = list(_without_targets(game, probe, row, state))
         controls = [edit for edit in possible if edit[0] == UNSEEN]
         chosen = [edit for edit in possible if edit[0] != UNSEEN]
+        if len(chosen) > MOST_EDITS:
+            chosen = [chosen[i] for i in rng.choice(len(chosen), MOST_EDITS, replace=False)]
         chosen += [controls[rng.integers(len(controls))]] if controls else []
-        edits += [(row, token, state | changed) for token, changed in chosen]
-    if not edits:
-        return None
+        yield from ((row, token, state | changed) for token, changed in chosen)
 
+
+def _in_batches(probe: Probe, edits: Iterator[Case]) -> Iterator[list[Case]]:
+    """Each edit takes a game of its own, in which the whole team observes."""
+    size = OBSERVED_BYTES // probe.decisions.observations[0].nbytes
+    while batch := list(islice(edits, batch_size(probe.policy, size))):
+        yield batch
+
+
+def _measure(probe: Probe, edits: Sequence[Case]) -> Interventions:
+    team, snapshot = probe.team, probe.decisions.snapshot
+    assert snapshot is not None and probe.attention is not None
     rows, tokens = np.array([edit[:2] for edit in edits]).T
     game = team.make_games(len(edits))
     game.restore({name: np.stack([state[name] for *_, state in edits]) for name in snapshot})

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from collectgame.layout import Layout
 from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.costs import batch_size
 from rllib_models.explain.decisions import Arrays, Decisions, joined, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING
 from rllib_models.explain.skipping import NotApplicable, collect_game
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.networks.team import Policy
-from rllib_models.team import Team, heatmaps
+from rllib_models.team import Heatmap, Team, heatmaps
 
 CELL_KINDS = ("object", "coworker", "roamer", "wall", "self")
 
@@ -115,10 +116,17 @@ def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
 
 def mean_heatmaps(policy: Policy, observations: NDArray) -> NDArray:
     """`[(class, standard), n, token]`: eDA3's attention, averaged over the heads."""
-    parts = np.split(observations, range(512, len(observations), 512))
-    maps = joined([heatmaps(policy, part) for part in parts])
-    weights = np.stack([maps[kind][0].mean(1) for kind in ("class_", "standard")])
+    maps = batched_heatmaps(policy, observations)
+    weights = np.stack([maps[kind].weights.mean(1) for kind in ("class_", "standard")])
     return weights.reshape(2, len(observations), -1)
+
+
+def batched_heatmaps(policy: Policy, observations: NDArray) -> dict[str, Heatmap]:
+    """`heatmaps`, in batches that suit the size of the observations."""
+    size = batch_size(policy, 512)
+    parts = np.split(observations, range(size, len(observations), size))
+    maps = joined([heatmaps(policy, part) for part in parts])
+    return {kind: Heatmap(*arrays) for kind, arrays in maps.items()}
 
 
 def _channel_kinds(team: Team, agent: str, layout: Layout) -> NDArray:

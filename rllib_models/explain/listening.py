@@ -10,15 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rllib_models.explain.costs import ENTRIES_AT_ONCE, affordable
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
-from rllib_models.explain.probe import ENTRIES_AT_ONCE
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.networks.team import Steps
 from rllib_models.team import Team
 
 REPLACEMENTS = 8
+FEWEST_DECISIONS = 16
 NOTICEABLE_CHANGE = 0.01
 """The least change in p that counts as listening. Even untrained receivers change a little."""
 
@@ -29,7 +30,7 @@ class Listening:
     episode: NDArray
     """`[decision]`"""
     values: Arrays
-    """Each `[decision, receiver, sender]`, and NaN where no other agent's message arrived.
+    """Each `[decision, receiver, sender]`, and NaN where no other agent's message was tried.
 
     "attention" is the weight on the sender, "change" the total variation in p when its message is
     replaced, "flips" the share of replacements that change the action, and "influence" is in nats.
@@ -51,6 +52,11 @@ class Listening:
             }
             for r, s in heard
         }
+
+    def strongest_pairs(self, most: int) -> dict[tuple[int, int], dict[str, Interval]]:
+        """The `most` pairs with the greatest change, in the order of `pairs`."""
+        ranked = sorted(self.pairs, key=lambda pair: -self.pairs[pair]["change"][0])
+        return {pair: self.pairs[pair] for pair in sorted(ranked[:most])}
 
     @property
     def verdict(self) -> Verdict:
@@ -84,32 +90,41 @@ def gates(team: Team, decisions: Decisions) -> dict[str, Interval]:
 
 
 def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) -> Listening:
-    """Replace each sender's message in up to `most` decisions by others that it really sent."""
+    """Replace each sender's message in up to `most` decisions by others that it really sent.
+
+    A team that is too large for that gets fewer decisions, and in each only some senders, in turn.
+    """
     rng, count = np.random.default_rng(seed), len(team.agents)
     sent = senders(team, decisions)
+    trials = affordable(team.blueprint) // REPLACEMENTS
+    most = min(most, max(FEWEST_DECISIONS, trials // count))
     rows = np.sort(rng.permutation(len(sent))[:most])
+    each = min(count, max(1, trials // len(rows)))
+    turn = each * np.arange(len(rows))[:, None]
+    tried = (np.arange(count) - turn) % count < each  # [row, sender]
     arrived = decisions.draws["links"] & sent[:, None] & decisions.alive[..., None]
     arrived = arrived[rows] & ~np.eye(count, dtype=bool)
     if not arrived.any():
         raise NotApplicable("No message from another agent ever arrived.")
     size = max(1, ENTRIES_AT_ONCE // (REPLACEMENTS * decisions.observations[0].size))
-    parts = np.split(rows, range(size, len(rows), size))
-    scores = np.concatenate([_replace_each(team, decisions, part, rng) for part in parts], 1)
+    parts = (slice(first, first + size) for first in range(0, len(rows), size))
+    found = [_replace_each(team, decisions, rows[part], tried[part], rng) for part in parts]
+    scores = np.concatenate(found, 1)
     named = {"attention": decisions.traces["listening"][rows].mean(1)}
     named |= dict(zip(("change", "flips", "influence"), scores, strict=True))
-    values = {name: np.where(arrived, x, np.nan) for name, x in named.items()}
+    values = {name: np.where(arrived & tried[:, None], x, np.nan) for name, x in named.items()}
     return Listening(team.agents, decisions.episode[rows], values)
 
 
 def _replace_each(
-    team: Team, decisions: Decisions, rows: NDArray, rng: np.random.Generator
+    team: Team, decisions: Decisions, rows: NDArray, tried: NDArray, rng: np.random.Generator
 ) -> NDArray:
-    """`[(change, flips, influence), row, receiver, sender]`"""
+    """`[(change, flips, influence), row, receiver, sender]`, where `tried` `[row, sender]`."""
     count, repeated = len(team.agents), rows.repeat(REPLACEMENTS)
     scores, actor = np.zeros((3, len(rows), count, count)), team.make_actor(1)
     steps, memory = decisions.inputs(repeated)
     donors = draw_donors(senders(team, decisions), len(repeated), rng, repeated)
-    for sender in range(count):
+    for sender in np.flatnonzero(tried.any(0)):
         replaced = np.broadcast_to(np.arange(count) == sender, donors.shape)
         thought = actor.think(replace_messages(steps, replaced, decisions, donors), memory)
         for receiver, policy in enumerate(team.network.policies):

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from rllib_models.evaluation import Episodes, batches
 from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.costs import HISTORY_TEAM_BYTES
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable, collect_game
+from rllib_models.networks.metering import weight_bytes
 from rllib_models.team import Team, heatmaps
 
 
@@ -67,6 +69,8 @@ def territories(
 ) -> Territories:
     """Figures 5 and 6: where each collector walks and collects."""
     game = collect_game(team, "Only collect_v0 has a map to walk and collect on.")
+    if not episodes:
+        raise NotApplicable("It takes long for a team of this size. Give --episodes to run it.")
     visits, collected = np.zeros((2, len(team.agents), *game.board.walls.shape), np.int64)
 
     def count(batch: Episodes) -> None:
@@ -106,7 +110,10 @@ def experience(team: Team) -> Experience:
 
 def development(team: Team) -> Development:
     """Positional attention from checkpoint to checkpoint."""
-    last, history = positional_attention(team), team.history()
+    last = positional_attention(team)
+    if weight_bytes(team.network) > HISTORY_TEAM_BYTES:
+        raise NotApplicable("The team is too large to open all its earlier teams at once.")
+    history = team.history()
     if len(history) < 2:
         raise NotApplicable("No earlier teams lie beside this one. Give the run's own folder.")
     maps = [*map(positional_attention, history[:-1]), last]

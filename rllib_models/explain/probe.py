@@ -10,11 +10,11 @@ from torch import Tensor
 from collectgame.layout import Layout
 from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import background, default_tokens
+from rllib_models.explain.costs import ENTRIES_AT_ONCE, FLAGS_AT_ONCE, batch_size, probes_alone
 from rllib_models.explain.decisions import Decisions
+from rllib_models.networks.tarmac import TarMAC
 from rllib_models.team import Team
 
-ENTRIES_AT_ONCE = 2**21
-"""Passes are made in batches of about this many observed numbers."""
 GRADIENT_STEPS = 16
 ROUNDING = 6
 """The decimals that count. Beyond them, float32 finds differences where there are none."""
@@ -43,6 +43,8 @@ class Probe:
         self.team, self.agent, self.decisions = team, agent, decisions
         self.layout, self.temperature = layout, temperature
         self.policy = policy = team.network.policies[agent]
+        self.alone = probes_alone(team.blueprint)
+        """Whether a pass needs this agent only, and not its whole team."""
         self.observations = own_part(decisions.observations[:, agent], policy.shape)
         self.rows = np.arange(len(self.observations))
         self.tokens = policy.encoder.tokens or default_tokens(policy.shape, layout)
@@ -60,15 +62,20 @@ class Probe:
 
     def p_without(self, removed: NDArray) -> NDArray:
         """p(a*) `[decision, variant]` with the tokens `[decision, variant, token]` removed."""
+        size = max(1, FLAGS_AT_ONCE // removed[0].size)
+        parts = (slice(first, first + size) for first in range(0, len(removed), size))
+        return np.concatenate([self._p_without(self.rows[part], removed[part]) for part in parts])
+
+    def _p_without(self, rows: NDArray, removed: NDArray) -> NDArray:
         # Removing an empty token changes nothing, so most variants of a decision are the same.
         count, variants, _ = removed.shape
-        masks = (removed & self.occupied[:, None]).reshape(count * variants, -1)
-        rows = self.rows.repeat(variants)
+        masks = (removed & self.occupied[rows, None]).reshape(count * variants, -1)
+        rows = rows.repeat(variants)
         keys = np.hstack([rows[:, None].view(np.uint8), np.packbits(masks, axis=1)])
         _, distinct, same = np.unique(keys.view(f"V{keys.shape[1]}").ravel(), True, True)
         found = []
         for some in self._batches(distinct):
-            gone = masks[some][:, self.tokens.owner]
+            gone = masks[some].take(self.tokens.owner, 1)
             edited = np.where(gone, self.background, self.observations[rows[some]])
             found.append(self.p(rows[some], edited))
         return np.concatenate(found)[same].reshape(count, variants)
@@ -97,6 +104,8 @@ class Probe:
     def _p(self, rows: NDArray, observations: Tensor) -> Tensor:
         if self.policy.core is None:
             preferences = self.policy(observations)
+        elif self.alone:
+            preferences = self.policy.head(self._respond(rows, observations))
         else:
             steps, memory = self.decisions.inputs(rows)
             slots = steps.observations[0].to(observations.dtype)
@@ -109,10 +118,19 @@ class Probe:
         p = (preferences / self.temperature).softmax(-1)
         return p.gather(-1, real.argmax(-1, keepdim=True)).squeeze(-1)
 
+    def _respond(self, rows: NDArray, observations: Tensor) -> Tensor:
+        network, decisions, agent = self.team.network, self.decisions, self.agent
+        assert isinstance(network, TarMAC)
+        state = decisions.memory["state"][rows, agent] * (decisions.age[rows, None] > 0)
+        trace = decisions.traces.get("heard")
+        heard = None if trace is None else torch.from_numpy(trace[rows, agent])
+        features = self.policy.encode(observations).features
+        return network.respond(agent, features, torch.from_numpy(state), heard)
+
     def _batches(self, items: NDArray, cost: int = 1) -> list[NDArray]:
-        # A recurrent team is passed as a whole, with everyone's observations.
-        whole = self.decisions.observations[0] if self.policy.core else self.background
-        size = max(1, min(2048, ENTRIES_AT_ONCE // whole.size) // cost)
+        entries = self.background.size if self.alone else self.decisions.observations[0].size
+        most = min(batch_size(self.policy, 2048), ENTRIES_AT_ONCE // entries)
+        size = max(1, most // cost)
         return np.split(items, range(size, len(items), size))
 
     def _by_token(self, entries: NDArray) -> NDArray:

@@ -90,6 +90,11 @@ def usefulness(
     core = team.blueprint.core
     if core is None or not _has_channel(team):
         raise NotApplicable("The team has no channel.")
+    if not episodes:
+        raise NotApplicable(
+            "The team is too large to play under every channel at once. Score one at a time, as "
+            "with `rllib evaluate --set channel.dropout=1`."
+        )
     shorter = {"env_config": {"max_cycles": cut} if cut else {}}
     team = team.under(shorter)
     talks = team.blueprint.tarmac is not None and len(team.agents) > 1

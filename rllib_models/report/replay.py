@@ -18,13 +18,18 @@ from collectgame.tracking.game import TrackingGame
 from collectgame.tracking.scenario import team_of
 from rllib_models.explain.analysis import Explanation
 from rllib_models.explain.backgrounds import default_tokens, layouts
+from rllib_models.explain.budgets import probed_within
+from rllib_models.explain.costs import WORK
+from rllib_models.explain.kinds import batched_heatmaps
 from rllib_models.explain.probe import Probe
 from rllib_models.report import plates
 from rllib_models.report.film import film
-from rllib_models.team import Team, heatmaps
+from rllib_models.team import Team
 
 MOST_NUMBERS = 1_500_000
 """With very many agents or tokens, fewer decisions are shown."""
+OCCLUSION_WORK = 10 * WORK
+"""As `probed_within` counts it: occlusion is about a tenth of a whole probing."""
 MOST_CELLS = 2500
 """A larger observation is a picture, which cells and marks cannot show."""
 
@@ -35,11 +40,14 @@ def replay(
     """The player's data, whose lists over time follow "steps", and what it must go without."""
     team, played = explanation.team, explanation.sample
     story, skipped, structures = played.story, {}, layouts(team)
-    numbers = 0
+    numbers = len(team.agents) ** 2 if "listening" in story.traces else 0
     for policy, layout in zip(team.network.policies, structures, strict=True):
         tokens = policy.encoder.tokens or default_tokens(policy.shape, layout)
         numbers += 10 * len(tokens) + min(math.prod(policy.shape), MOST_CELLS) // 8
-    stride = math.ceil(len(story.age) * numbers / MOST_NUMBERS)
+    # Occlusion probes every agent in every decision that is shown.
+    wanted = len(story.age) * len(team.agents)
+    affordable = probed_within(team, story, wanted, OCCLUSION_WORK)
+    stride = math.ceil(max(len(story.age) * numbers / MOST_NUMBERS, wanted / affordable))
     story = story.take(np.arange(0, len(story.age), stride))
 
     temperature = explanation.faithfulness.temperature
@@ -70,7 +78,7 @@ def _agent(game: BatchedGame, probe: Probe, actions: NDArray) -> dict[str, Any]:
     if (standard := story.attention[index]) is not None:
         # Standard attention is kept from the pass that chose the action, and not made again.
         maps["standard"] = standard
-        for kind, (weights, rest) in heatmaps(probe.policy, probe.observations).items():
+        for kind, (weights, rest) in batched_heatmaps(probe.policy, probe.observations).items():
             flat = weights.reshape(*rest.shape, -1)
             maps.setdefault(kind, np.concatenate([rest[..., None], flat], -1))
     maps["occlusion"] = np.pad(np.abs(probe.occlusion), ((0, 0), (1, 0)))[:, None]

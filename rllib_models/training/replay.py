@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NO_LINK = -1
-BYTES_AT_ONCE = 2**24
+BYTES_AT_ONCE = 2**22
 
 
 class Transitions(NamedTuple):
