@@ -61,7 +61,8 @@ class _Game(NamedTuple):
 
 def team_parts(config: TeamConfig) -> dict[str, Part]:
     """Of TeamDQN, TeamIQN or TeamPPO."""
-    settings, defaults = config.settings, config.settings_class.parse({})
+    settings = config.settings
+    defaults: Any = config.settings_class.parse({})
     with closing(config.make_games(1)) as built:
         blueprint = config.design(built)
     net, model = footprint(blueprint), size_settings(blueprint)

@@ -37,7 +37,9 @@ class Meter:
                 saved[block] = tensor
                 self.count(tensor)
 
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
+        # No backward pass follows, so nothing is ever unpacked.
+        hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0))
+        with torch.enable_grad(), hooks:
             run()
         self._bytes, self._tensors = before
         return list(saved.values())
