@@ -178,7 +178,9 @@ def stock_parts(params: Mapping[str, Any], config: AlgorithmConfig) -> dict[str,
     if replay:
         capacity, usual = int(replay["capacity"]), int(defaults.replay_buffer_config["capacity"])
         setting = SizeSetting("replay_buffer_config.capacity", capacity, usual)
-        parts["replay"] = Part(capacity * step, [setting])
+        # As measured, a team's buffer takes three times the bytes of its observations.
+        held = step + 2 * game.observation * bool(config.is_multi_agent)
+        parts["replay"] = Part(capacity * held, [setting])
     return parts
 
 
