@@ -1,5 +1,6 @@
 """Playing whole episodes, and scoring a team on them."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from rllib_models.actor import Actor, Decision
 from rllib_models.team import Team
 
 AT_ONCE = 250
+ENTRIES_AT_ONCE = 2**28
+"""Of all observations. Fewer games are played together if theirs would hold more."""
 LONGEST_EPISODE = 100_000
 """Without a limit of the game's own, a policy that never finishes would play for ever."""
 NEVER_ENDS = (
@@ -118,8 +121,10 @@ def batches(
     Terms.parse({"episodes": episodes, "seed": seed, "epsilon": epsilon, "explore": explore})
     if explore and team.blueprint.head.kind != "ppo":
         raise UsageError("A Q-learning team has no policy to sample from. Explore with epsilon.")
-    for first in range(0, episodes, AT_ONCE):
-        game = team.make_games(min(AT_ONCE, episodes - first))
+    entries = sum(math.prod(agent.shape) for agent in team.blueprint.agents)
+    size = min(AT_ONCE, max(1, ENTRIES_AT_ONCE // entries))
+    for first in range(0, episodes, size):
+        game = team.make_games(min(size, episodes - first))
         try:
             game.reset(seed, first=first)
             yield Episodes(game, team.make_actor(game.num_envs, [seed, first]), epsilon, explore)
@@ -145,9 +150,10 @@ def evaluate(
         raise UsageError(f"{team!r:.60} is not a team. Open it with rllib_models.load first.")
     parts: list[dict[str, NDArray]] = []
     for batch in batches(team.under(overrides), episodes, seed, epsilon, explore):
+        done = sum(len(part["episode_len"]) for part in parts)
         for turn in batch:
             if on_progress:
-                on_progress(len(parts) * AT_ONCE + int((~turn.playing).sum()))
+                on_progress(done + int((~turn.playing).sum()))
         parts.append(batch.figures)
     if on_progress:
         on_progress(episodes)

@@ -200,7 +200,7 @@ def check_allowed(name: str, imports: Collection[str], file: Location) -> None:
             f"add --import {module}, or imports=[{module!r}] in Python."
         )
     # Otherwise a file could reach any function at all through the module's own imports.
-    if "." in inner:
+    if "." in inner and "-" not in inner:  # A Gymnasium id ends in a version, as -v1.
         raise UsageError(f"{file} needs {name}, which is not at the top of its module.")
 
 

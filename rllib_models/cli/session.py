@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from rllib_models.experiment.run import Outcome
 
 MAX_ROWS = 20
+NOTABLE_BYTES = 2e9
+"""A trial that needs more memory says so before it starts."""
 
 
 def run(
@@ -40,10 +42,16 @@ def run(
         from rllib_models.experiment.interruption import limiting_games
         from rllib_models.experiment.run import run_experiment
 
-        for experiment in experiments:
-            with limiting_games(experiment.settings.time_budget_s):
-                plan.check(experiment, ray_options)
+        budgets = filter(None, (experiment.settings.time_budget_s for experiment in experiments))
+        with limiting_games(max(budgets, default=None)):
+            plan.check_all(experiments, ray_options)
+        memories = {e.name: plan.largest_memory(e) for e in experiments}
         planned = {e.name: _planned(e) for e in experiments} if dry_run else {}
+    for name, memory in memories.items():
+        if dry_run or memory.total > NOTABLE_BYTES:
+            say(f"{name}: the memory that a trial needs is about {memory}.")
+        if dry_run:
+            planned[name]["memory"] = memory.summary()
     if dry_run:
         _show_plans(planned, as_json)
         return

@@ -11,13 +11,14 @@ from ray.tune.utils import merge_dicts
 from collectgame.credentials import masked
 from collectgame.registry import make_games
 from rllib_models import saved
-from rllib_models.experiment import stock, trial_config
+from rllib_models.experiment import stock_keys, trial_config
 from rllib_models.networks.blueprint import Blueprint, Head
 from rllib_models.networks.design import design_team
 from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.training.config import TeamConfig
 
 VERSION = "game_version"
+_APART = {"env", "env_config", "model", "callbacks", "observation_filter", "evaluation_config"}
 
 
 def written_out(params: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,8 @@ def written_out(params: dict[str, Any]) -> dict[str, Any]:
     if isinstance(config, TeamConfig):
         own = config.settings.model_dump(mode="json")
     else:
-        values = {key: getattr(config, key) for key in sorted(stock.keys_in_effect(config))}
+        keys = stock_keys.config_keys(params["run"], config.is_multi_agent).keys() - _APART
+        values = {key: getattr(config, key, None) for key in sorted(keys)}
         own = {key: _plain(value) for key, value in values.items() if _is_plain(value)}
         if not config.is_multi_agent:
             model = dataclasses.asdict(DefaultModelConfig()) | params.get("model", {})

@@ -7,12 +7,10 @@ from typing import Any
 from ray.rllib.algorithms import AlgorithmConfig
 
 from collectgame.settings import UsageError
-from rllib_models.experiment.memory_parts import PROCESS_BYTES, Part, stock_parts, team_parts
-from rllib_models.machine import format_bytes, machine_memory
+from rllib_models.experiment.memory_parts import Part, stock_parts, team_parts
+from rllib_models.machine import format_bytes
 from rllib_models.networks.size_settings import to_lower
 from rllib_models.training.config import TeamConfig
-
-__all__ = ["Memory", "estimate", "machine_memory"]
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,6 @@ class Memory:
             f"a trial needs more memory than this machine's {format_bytes(available_bytes)}: "
             f"about {self}. Lower {' or '.join(dict.fromkeys(remedies))}."
         )
-
-    def trials_within(self, available_bytes: int) -> int:
-        """How many such trials fit at once beside the command's own process. At least 1."""
-        return max(1, (available_bytes - PROCESS_BYTES) // self.total)
 
     @property
     def _largest_first(self) -> list[str]:

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 from collectgame.credentials import masked, refuse_literals
 from collectgame.settings import Mistakes, Settings, UsageError
-from rllib_models.experiment import old_keys, renames, space
+from rllib_models.experiment import renames, space
 from rllib_models.experiment.renames import Renamed
 from rllib_models.runs.results import flatten
+from rllib_models.training import old_keys
 
 Change = tuple[str, Any]
 """A dotted path within an experiment, and the value to put there."""

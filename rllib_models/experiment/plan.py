@@ -4,25 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray.rllib.algorithms import AlgorithmConfig
 
 from collectgame.credentials import scrubbed
 from collectgame.settings import Mistakes, UsageError, located, nearest, suggest
-from rllib_models.experiment import (
-    diagnosis,
-    old_keys,
-    ray_internals,
-    stock,
-    trial_config,
-    user_code,
-)
+from rllib_models.experiment import diagnosis, ray_internals, stock, trial_config, user_code
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment, WandbSettings
+from rllib_models.experiment.memory import Memory, estimate
 from rllib_models.experiment.restoring import check_restored, starting_checkpoint
-from rllib_models.experiment.space import Point, describe
+from rllib_models.machine import machine_memory
+from rllib_models.runs.points import Point, describe
 from rllib_models.runs.results import RETURN, STEPS
+from rllib_models.training import old_keys
 
 
 def check_all(experiments: Iterable[Experiment], ray_options: RayOptions) -> None:
@@ -84,13 +80,24 @@ def params_at(experiment: Experiment, point: Point) -> dict[str, Any]:
     return trial_config.trial_params(experiment.space.resolve(point), experiment.folder)
 
 
-def checked_bundles(
-    experiment: Experiment, params: dict[str, Any], ray_options: RayOptions
-) -> list[dict[str, float]]:
-    """Check one trial, and return what each of its processes needs."""
+class Needs(NamedTuple):
+    bundles: list[dict[str, float]]
+    """The CPUs and GPUs of each of a trial's processes."""
+    memory: Memory
+
+
+def largest_memory(experiment: Experiment) -> Memory:
+    """Of the trials at the points that `check` has passed."""
+    probed = (params_at(experiment, point) for point in experiment.space.probes())
+    needs = (estimate(params, trial_config.algorithm_config(params)) for params in probed)
+    return max(needs, key=lambda memory: memory.total)
+
+
+def checked_needs(experiment: Experiment, params: dict[str, Any], ray_options: RayOptions) -> Needs:
+    """Check one trial, and return what it needs."""
     config = trial_config.algorithm_config(params)
     _mistakes_in_metrics(experiment, params, trial_config.result_keys(params, config)).raise_any()
-    return _placed_bundles(config, ray_options)
+    return Needs(_placed_bundles(config, ray_options), _fitting_memory(params, config, ray_options))
 
 
 def _mistakes_in_trial(
@@ -105,6 +112,9 @@ def _mistakes_in_trial(
     else:
         usual = AlgorithmConfig().evaluation(evaluation_interval=params.get("evaluation_interval"))
         reported = trial_config.result_keys({"run": None}, usual)
+    if whole:
+        with mistakes.gathering("config"):
+            _fitting_memory(params, whole, ray_options)
     mistakes += _mistakes_in_metrics(experiment, params, reported, complete=whole is not None)
     return mistakes
 
@@ -124,8 +134,21 @@ def _where_in_sweep(points: list[Point], probes: list[Point]) -> str:
     return f"with {describe(shared or points[0])}: "
 
 
+def _fitting_memory(
+    params: dict[str, Any], config: AlgorithmConfig, ray_options: RayOptions
+) -> Memory:
+    memory = estimate(params, config)
+    if ray_options.address is None:  # A cluster's nodes may be larger than this one.
+        memory.check(machine_memory())
+    return memory
+
+
 def _placed_bundles(config: AlgorithmConfig, ray_options: RayOptions) -> list[dict[str, float]]:
     bundles, mistakes = trial_config.bundles(config), Mistakes()
+    for key in ("num_gpus_per_learner", "num_gpus_per_env_runner"):
+        if getattr(config, key) > 1:
+            remedy = "A stock algorithm uses more with num_learners." * key.endswith("learner")
+            mistakes.append(f"config.{key}: a process uses one GPU, so give at most 1. {remedy}")
     if ray_options.address is None:
         if config.placement_strategy == "STRICT_SPREAD" and len(bundles) > 1:
             mistakes.append("config.placement_strategy: STRICT_SPREAD needs a cluster. Remove it.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from collectgame.credentials import masked, without_secrets
 from collectgame.settings import UsageError, located
-from rllib_models.experiment import defaults, inputs, plan
+from rllib_models.experiment import defaults, inputs, plan, trial_config
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.restoring import check_can_learn
 from rllib_models.runs.checkpoints import Checkpoint
@@ -29,16 +29,19 @@ def identity(experiment: Experiment) -> dict[str, Any]:
 
 def find_run(experiment: Experiment) -> tuple[RunRecord | None, str]:
     """The newest run of the same trials as `experiment`, or None and the reason."""
-    runs, reason = experiment.runs_folder, ""
+    runs, now, reason = experiment.runs_folder, identity(experiment), ""
     for folder in dict.fromkeys(filter(None, [_latest(experiment), *runs_in(runs)])):
         # A start that never reached a trial must not hide the run before it.
         if not trial_folders(folder):
             continue
         about = read_about(folder)
         stored = {key: about.get(key) for key in (*_DECIDING, "swept")}
-        if not (keys := _differing(identity(experiment), stored)):
+        keys = _differing(now, stored)
+        if all(key.startswith("config.") and key not in flatten(now, ".") for key in keys):
             run = RunRecord.read(folder)
-            if not (keys := _changed_contents(experiment, run)):
+            if changed := _changed_params(experiment, run):
+                keys = keys or [f"the content of config.{key}" for key in changed]
+            else:
                 return run, ""
         reason = reason or f"{folder} differs in {', '.join(keys)}"
     return None, reason or f"there is no run in {runs}"
@@ -110,14 +113,17 @@ def _differing(now: dict[str, Any], then: dict[str, Any]) -> list[str]:
     return [key for key in ours | theirs if ours.get(key, ...) != theirs.get(key, ...)]
 
 
-def _changed_contents(experiment: Experiment, run: RunRecord) -> list[str]:
-    """The maps and scenarios whose files no longer hold what the trials were given."""
-    trials = {repr(trial.params.get("env_config")): trial for trial in run.trials.values()}
+def _changed_params(experiment: Experiment, run: RunRecord) -> list[str]:
+    """The settings in which the file no longer gives what a trial was given.
+
+    A map or a scenario counts by its content. A key that had no effect may have been taken out.
+    """
+    trials = {repr(trial.point | {"seed": None}): trial for trial in run.trials.values()}
     for trial in trials.values():
-        now = plan.params_at(experiment, trial.point).get("env_config", {})
-        if keys := _differing(now, trial.params.get("env_config", {})):
-            names = dict.fromkeys(key.partition(".")[0] for key in keys)
-            return [f"the content of config.env_config.{name}" for name in names]
+        then = trial_config.sound_params(trial.params, experiment.folder).values
+        now = plan.params_at(experiment, trial.point)
+        if keys := _differing(now, then):
+            return list(dict.fromkeys(".".join(key.split(".")[:2]) for key in keys))
     return []
 
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from collectgame import registry
 from collectgame.settings import Mistakes, UsageError, checked
-from rllib_models.experiment import old_keys, renames, stock_keys
+from rllib_models.experiment import renames, stock_keys
 from rllib_models.experiment.renames import Renamed
 from rllib_models.experiment.stock_keys import Keys
 from rllib_models.networks.design import REPLACEMENTS
-from rllib_models.training import rllib_keys
+from rllib_models.training import old_keys, rllib_keys
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
 ALGORITHMS = (*TEAM_ALGORITHMS, *stock_keys.ALGORITHMS)

@@ -1,5 +1,6 @@
 """Which trial comes next: the unfinished ones of a resumed run, and then new ones."""
 
+import math
 import statistics
 from collections import deque
 from collections.abc import Iterable
@@ -14,7 +15,9 @@ from collectgame.settings import UsageError
 from rllib_models.experiment import defaults, plan
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
+from rllib_models.experiment.memory_parts import PROCESS_BYTES
 from rllib_models.experiment.trial_scores import TrialScores
+from rllib_models.machine import machine_memory
 from rllib_models.runs.points import Point
 from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.storage import StorageError
@@ -25,6 +28,7 @@ class RecordedTrial(Trial):
     """A Tune trial that knows its number in the run, and when a retry would be in vain."""
 
     number: int
+    memory: int
     abandoned = False
     cause: Any = None
     """The last error, without those that Ray wraps around it."""
@@ -76,7 +80,11 @@ class Search(SearchAlgorithm):
         self.ray_options, self.scores = ray_options, scores
         self.resumed = RunRecord(run.folder, run.about, dict(run.trials))
         """The trials that an earlier start of the run had begun."""
-        self.live: set[str] = set()
+        self.live: dict[str, int] = {}
+        """The bytes of memory of each trial that Tune has been given and has not ended."""
+        self.memory = math.inf if ray_options.address else machine_memory() - PROCESS_BYTES
+        self.held: RecordedTrial | None = None
+        """The next trial, while there is no room for it."""
         self.storage_error: StorageError | None = None
 
     @property
@@ -87,24 +95,26 @@ class Search(SearchAlgorithm):
         self.spec = experiments[0].spec
 
     def is_finished(self) -> bool:
-        return super().is_finished() or not self.queue
+        return super().is_finished() or not (self.queue or self.held)
 
     def next_trial(self) -> Trial | None:
         limit = self.experiment.settings.max_concurrent_trials
         while not self.is_finished() and (limit is None or len(self.live) < limit):
             try:
-                trial = self._trial(self.queue.popleft())
+                self.held = self.held or self._trial(self.queue.popleft())
             except StorageError as error:
                 self.storage_error = error
                 self.set_finished()
                 break
-            if trial:
-                self.live.add(trial.trial_id)
+            if trial := self.held:
+                if self.live and sum(self.live.values()) + trial.memory > self.memory:
+                    break
+                self.live[trial.trial_id], self.held = trial.memory, None
                 return trial
         return None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self.live.discard(trial_id)
+        self.live.pop(trial_id, None)
 
     def _begin(self, number: int) -> TrialRecord:
         space, settings = self.experiment.space, self.experiment.settings
@@ -141,7 +151,7 @@ class Search(SearchAlgorithm):
         record = self.run.trials.get(number) or self._begin(number)
         try:
             params = defaults.with_kept_defaults(self.resumed, record)
-            bundles = plan.checked_bundles(self.experiment, params, self.ray_options)
+            bundles, memory = plan.checked_needs(self.experiment, params, self.ray_options)
             if record.settings() is None:
                 record.write_settings(defaults.written_out(params))
         except StorageError:
@@ -162,7 +172,7 @@ class Search(SearchAlgorithm):
             trial_name_creator=lambda _: record.folder.name,
             max_failures=self.experiment.settings.max_failures,
         )
-        trial.number = record.number
+        trial.number, trial.memory = record.number, memory.total
         trial.relative_logdir = trial.storage.trial_dir_name = record.folder.name
         return trial
 

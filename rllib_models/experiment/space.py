@@ -8,7 +8,6 @@ import copy
 import difflib
 import functools
 import itertools
-import json
 import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,12 +15,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from collectgame.settings import Mistakes, UsageError, shown
+from rllib_models.runs.points import Point
 
 KINDS = ("grid_search", "choice", "uniform", "loguniform", "randint")
 
 Path = tuple[str | int, ...]
-Point = dict[str, Any]
-"""A value for each swept setting, by its dotted name."""
 
 
 @dataclass(frozen=True)
@@ -117,22 +115,6 @@ def sound_part(values: Mapping[str, Any], mistakes: Mistakes, path: Path = ()) -
             list(_axes(value, (*path, key)))
             sound[key] = value
     return sound
-
-
-def describe(point: Point) -> str:
-    """A point in few words, such as "lr=0.0003 seed=1"."""
-    short = [name.rpartition(".")[2] for name in point]
-    return " ".join(
-        f"{name if short.count(last) > 1 or last.isdigit() else last}={_brief(value)}"
-        for last, (name, value) in zip(short, point.items(), strict=True)
-    )
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    plain = isinstance(value, str) and value.isprintable()
-    return value if plain else json.dumps(value, separators=(",", ":"))
 
 
 def _axes(value: Any, path: Path) -> Iterator[Axis]:

@@ -15,6 +15,7 @@ import numpy as np
 import tree
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from collectgame.registry import gymnasium_id
 from collectgame.settings import UsageError
 from rllib_models.evaluation import LONGEST_EPISODE, NEVER_ENDS, Evaluation, Terms, not_finite
 from rllib_models.experiment import ray_internals
@@ -66,7 +67,7 @@ def evaluate_checkpoint(
         )
     params = _settings(checkpoint, imports)
     params["env_config"] = params.get("env_config", {}) | overrides.get("env_config", {})
-    if unlimited := gymnasium.spec(params["env"].rpartition(":")[2]).max_episode_steps is None:
+    if unlimited := gymnasium.spec(gymnasium_id(params["env"]) or "").max_episode_steps is None:
         params["env_config"].setdefault("max_episode_steps", LONGEST_EPISODE)
     params |= {"seed": seed, "num_envs_per_env_runner": 1, "num_gpus_per_env_runner": 0}
     runner = SingleAgentEnvRunner(config=algorithm_config(params))
@@ -102,12 +103,10 @@ def _settings(checkpoint: Checkpoint, imports: Collection[str]) -> dict[str, Any
     check_allowed(str(stored["env"]), imports, file)
     if "custom_model" in str(stored.get("model")):
         raise DamagedError.of(file)
-    try:
-        gymnasium.spec(str(stored["env"]).rpartition(":")[2])
-    except gymnasium.error.Error as error:
+    if not gymnasium_id(str(stored["env"])):
         raise UsageError(
-            f"{file}: {error} Add --import for the module that registers it."
-        ) from None
+            f"{file} needs {stored['env']}. Add --import for the module that registers it."
+        )
     return {key: stored[key] for key in _SHAPE_PLAY if key in stored}
 
 

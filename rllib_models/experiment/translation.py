@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from collectgame.settings import Mistakes, UsageError, checked
-from rllib_models.experiment import old_keys, renames
+from rllib_models.experiment import renames
 from rllib_models.experiment.renames import Renamed
+from rllib_models.training import old_keys
 
 _EPSILON_GREEDY = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
 _BUFFERS = {

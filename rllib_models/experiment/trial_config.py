@@ -12,9 +12,10 @@ from collectgame import registry
 from collectgame.collect.settings import CollectSettings
 from collectgame.settings import Mistakes, UsageError, shown, suggest
 from collectgame.tracking.scenario import load_scenario
-from rllib_models.experiment import old_keys, screening, stock
+from rllib_models.experiment import screening, stock
 from rllib_models.experiment.renames import Renamed
 from rllib_models.experiment.translation import translated
+from rllib_models.training import old_keys
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
 _FILE_KEYS = {"collect_v0": "map", "tracking_v0": "scenario"}

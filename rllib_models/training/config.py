@@ -14,10 +14,11 @@ from ray.util import log_once
 from collectgame.batched import BatchedGame
 from collectgame.credentials import refuse_literals, without_secrets
 from collectgame.registry import make_games
-from collectgame.settings import UsageError, suggest
+from collectgame.settings import UsageError
 from rllib_models import saved
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.design import design_team
+from rllib_models.training import old_keys
 from rllib_models.training.modules import PolicyModule
 from rllib_models.training.results import result_keys
 from rllib_models.training.rllib_keys import RLLIB_KEYS, refuse_what_has_no_effect
@@ -79,10 +80,7 @@ class TeamConfig(AlgorithmConfig):
     def training(self, **values: Any) -> Self:
         for name in values:
             if name not in self.keys_in_effect() | {"learner_class"}:
-                raise UsageError(
-                    f"{self.algo_class.__name__} has no setting {name!r}. "
-                    f"{suggest(name, sorted(self.keys_in_effect()))}"
-                )
+                raise self._unknown(name)
         if "learner_class" in values:
             self.learners(learner_class=values.pop("learner_class"))
         return self.update_from_dict(values)
@@ -104,8 +102,7 @@ class TeamConfig(AlgorithmConfig):
             elif hasattr(self, name) or name.startswith("__"):
                 others[key] = value
             else:
-                hint = suggest(key, sorted(self.keys_in_effect()))
-                raise UsageError(f"{self.algo_class.__name__} has no setting {key!r}. {hint}")
+                raise self._unknown(key)
         return super().update_from_dict(others)
 
     def validate(self) -> None:
@@ -165,6 +162,14 @@ class TeamConfig(AlgorithmConfig):
                     f"restore: the checkpoint's team differs in its {' and '.join(parts)}. "
                     "Use the model, head and observations of its training."
                 )
+
+    def _unknown(self, name: str) -> UsageError:
+        """A name that RLlib has had is not taken for a misspelling of one of ours."""
+        if name in old_keys.names()["config"]:
+            hint = old_keys.remedy("config", name)
+        else:
+            hint = old_keys.hint("config", name, sorted(self.keys_in_effect()))
+        return UsageError(f"{self.algo_class.__name__} has no setting {name!r}. {hint}")
 
     def _check_delay(self, blueprint: Blueprint) -> None:
         tarmac, length = blueprint.tarmac, self.settings.rollout_fragment_length

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -57,7 +58,9 @@ def test_rays_own_flags_make_an_experiment(rllib):
         --scheduler AsyncHyperBand --scheduler-config {"max_t":9} --storage-path out -v
         --ray-num-cpus 4 --ray-num-gpus 0 --ray-object-store-memory 100000000"""
     _, out, _ = rllib("train", *flags.split(), "--dry-run", "--json")
-    assert json.loads(out)["mine"] == {
+    planned = json.loads(out)["mine"]
+    assert planned.pop("memory")["total"] > 0
+    assert planned == {
         "trials": [{"run": "PPO", "env": "CartPole-v1", "lr": 1e-3}] * 2,
         "stop": {"training_iteration": 2},
         "num_samples": 2,
@@ -175,3 +178,29 @@ def test_a_progress_bar_shows_on_a_terminal_only(capsys, monkeypatch, terminal):
     printed = capsys.readouterr()
     assert ("Scoring" in printed.err and "50%" in printed.err) == terminal
     assert "Scoring" not in printed.out
+
+
+@pytest.mark.parametrize(
+    ("run", "change", "named"),
+    [
+        ("TeamDQN", "replay_buffer_config.capacity=1e9", "replay_buffer_config.capacity"),
+        ("TeamPPO", "train_batch_size=1e9", "train_batch_size"),
+        ("TeamDQN", "hiddens=[1e6, 1e6]", "hiddens"),
+        ("TeamIQN", "model.custom_model_config.depth=1e6", "depth"),
+        ("PPO", "model.fcnet_hiddens=[1e6, 1e6]", "fcnet_hiddens"),
+    ],
+)
+def test_a_trial_too_large_is_refused_with_the_memory_needed(rllib, run, change, named):
+    env = "CartPole-v1" if run == "PPO" else "collect_v0"
+    status, _, err = rllib(
+        "train", "--run", run, "--env", env, f"--set=config.{change}", "--dry-run"
+    )
+    assert status == 2 and named in err and re.search(r"\d [GTP]B", err)
+
+
+def test_a_dry_run_says_the_memory_and_a_second_gpu_is_refused_on_a_cluster_too(rllib):
+    flags = ("train", "--run=TeamDQN", "--env=collect_v0", "--dry-run", "--ray-address=auto")
+    _, _, err = rllib(*flags, "--set=config.buffer_size=1e9")
+    assert re.search(r"memory that a trial needs is about [\d.]+ TB \(replay", err)
+    status, _, err = rllib(*flags, "--set=config.num_gpus=2")
+    assert status == 2 and "config.num_gpus: a process uses one GPU" in err

@@ -148,7 +148,6 @@ def test_an_ordinary_trial_fits_a_small_laptop(config):
     *parts, total = json.loads(json.dumps(memory.summary())).values()
     assert sum(parts) == total == memory.total < 8 * GB
     memory.check(total)
-    assert memory.trials_within(3 * total) == 2
 
 
 def test_the_replay_of_forty_collectors_is_known_before_training():

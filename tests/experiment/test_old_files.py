@@ -8,9 +8,10 @@ from ray.rllib.algorithms.registry import ALGORITHMS
 
 from collectgame.settings import UsageError
 from collectgame.yaml_file import parse_yaml
-from rllib_models.experiment import old_keys, plan, renames, screening, stock, trial_config
+from rllib_models.experiment import plan, renames, screening, stock, trial_config
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
+from rllib_models.training import old_keys
 
 PPO, DQN = "run: PPO, env: CartPole-v1", "run: DQN, env: CartPole-v1"
 SAC, TEAM = "run: SAC, env: Pendulum-v1", "run: TeamDQN, env: collect_v0"

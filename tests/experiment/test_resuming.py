@@ -320,3 +320,13 @@ def test_a_long_iteration_is_cut_short_after_the_time_budget(train, start_trial)
     params = trial.params | {"min_sample_timesteps_per_iteration": 4000}
     late = start_trial(trial.folder, params, CheckpointSettings(), None, -60)
     assert late.train()["num_env_steps_sampled_lifetime"] == 60
+
+
+def test_a_key_that_had_no_effect_may_be_taken_out_but_no_other(train):
+    train(1, config={"gamma": 0.5})
+    for file, under in ((LATEST / "run.json", "config"), (LATEST / "trial_000/params.json", None)):
+        stored = json.loads(file.read_text())
+        stored.get(under, stored)["clip_rewards"] = True  # as version 0.1.0 accepted it
+        file.write_text(json.dumps(stored))
+    assert "Resuming" in train(2, config={"gamma": 0.5})[2]
+    assert "differs in config.gamma" in train(1)[2]

@@ -6,7 +6,8 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rllib_models.experiment.space import Space, describe
+from rllib_models.experiment.space import Space
+from rllib_models.runs.points import describe
 from rllib_models.runs.ranking import rank
 from rllib_models.runs.records import TrialRecord
 

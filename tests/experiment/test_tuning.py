@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ray.tune import Trainable
 
-from rllib_models.experiment import recorder, tuning
+from rllib_models.experiment import recorder, search, tuning
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.run import create_run, run_experiment
@@ -123,12 +123,25 @@ def test_optuna_is_told_the_mean_over_seeds_in_the_direction_of_mode(tmp_path):
         "x", {"run": "PPO", "env": "CartPole-v1", "config": config} | keys
     )
     run = create_run(experiment)
-    search = Search(experiment, run, [], RayOptions(), TrialScores(experiment, print))
+    searcher = Search(experiment, run, [], RayOptions(), TrialScores(experiment, print))
     for number in range(60):
-        trial = search._begin(number)
+        trial = searcher._begin(number)
         misleading = 5 * trial.point["gamma"] * (1 if trial.point["seed"] else -1)
         trial.status = "finished"
         trial.results = [{RETURN: abs(trial.point["gamma"] - 0.7) + misleading}]
     gammas = np.array([trial.point["gamma"] for trial in run.trials.values()])
     assert (gammas[::2] == gammas[1::2]).all()
     assert np.median(abs(gammas[30:] - 0.7)) < 0.1
+
+
+def test_only_as_many_trials_run_at_once_as_fit_the_memory(sweep, monkeypatch):
+    monkeypatch.setattr(search, "machine_memory", lambda: 2 * 10**9)
+    at_once, start = [], recorder.Recorder.on_trial_start
+
+    def counting(self, **event):
+        start(self, **event)
+        at_once.append(len(self.search.live))
+
+    monkeypatch.setattr(recorder.Recorder, "on_trial_start", counting)
+    sweep(config={"gamma": 0.5}, stop={"training_iteration": 1}, num_samples=2)
+    assert at_once == [1, 1]
