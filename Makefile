@@ -6,12 +6,12 @@ SHOWN := results/demo
 
 .PHONY: demo test lint format bench
 
-demo: .venv/.train .venv/.kernels
+demo: .venv/.train
 	$(BIN)/rllib train file experiments/quickstart.yaml
 	$(BIN)/rllib evaluate $(TEAM) --epsilon 0.05 --video $(SHOWN)/team.gif
 	$(BIN)/rllib explain $(TEAM) --figures $(SHOWN)/figures --out $(SHOWN)/report.html
 
-test: .venv/.dev .venv/.kernels
+test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
@@ -23,7 +23,7 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: .venv/.train .venv/.kernels
+bench: .venv/.train
 	$(BIN)/python benchmarks/collect_game.py
 	$(BIN)/python benchmarks/tracking_game.py
 	$(BIN)/python -m benchmarks.encoder
@@ -36,9 +36,4 @@ bench: .venv/.train .venv/.kernels
 
 .venv/.dev: .venv/.train
 	$(INSTALL) ".[dev]"
-	touch $@
-
-# Numba notices a change to a kernel's own file, but not to the kernels that it calls.
-.venv/.kernels: $(shell find collectgame rllib_models/fused -name '*.py') | .venv/.train
-	find collectgame rllib_models -name '*.nb[ic]' -delete
 	touch $@

@@ -5,13 +5,14 @@ many others run beside it, and a snapshot replays exactly.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from collectgame.kernels import kernel
 
 Streams = NDArray[np.uint64]
 
 
-@njit(cache=True)
+@kernel
 def uniform(streams: Streams, env: int) -> float:
     """A number in [0, 1)."""
     streams[env] += np.uint64(0x9E3779B97F4A7C15)
@@ -22,13 +23,13 @@ def uniform(streams: Streams, env: int) -> float:
     return (z >> np.uint64(11)) * 2.0**-53
 
 
-@njit(cache=True)
+@kernel
 def below(streams: Streams, env: int, bound: int) -> int:
     """An integer in [0, bound)."""
     return int(uniform(streams, env) * bound)
 
 
-@njit(cache=True)
+@kernel
 def shuffle(streams: Streams, env: int, items: NDArray) -> None:
     """Put a one-dimensional array into a uniformly random order, in place."""
     for last in range(len(items) - 1, 0, -1):

@@ -5,11 +5,12 @@ which are 1 on visible cells that hold one, and a last that is −1 on walls and
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 from numpy.typing import NDArray
 
 from collectgame.batched import Mask
 from collectgame.collect.rules import ABSENT, World
+from collectgame.kernels import kernel
 
 Grids = NDArray[np.int8]
 Sight = NDArray[np.uint16]
@@ -17,7 +18,7 @@ UNSEEN = 0
 """The number of the map's corner, which is a wall and so looks like any unseen cell."""
 
 
-@njit(cache=True)
+@kernel
 def sight(walls: Mask, window: int) -> Sight:
     """`[row, column, window, window]`: the floor that is seen from each floor cell.
 
@@ -35,7 +36,7 @@ def sight(walls: Mask, window: int) -> Sight:
     return cells
 
 
-@njit(cache=True)
+@kernel
 def _in_sight(walls: Mask, row: int, column: int, down: int, right: int) -> bool:
     """Walk the line in unit steps along its longer axis, rounding the other coordinate.
 
@@ -51,7 +52,7 @@ def _in_sight(walls: Mask, row: int, column: int, down: int, right: int) -> bool
     return True
 
 
-@njit(cache=True)
+@kernel
 def observe(world: World, sight: Sight, num_collectors: int, local: bool) -> Grids:
     """`[env, collector, row, column, channel]`, over the window if `local` or else the map."""
     agents = world.agents

@@ -7,10 +7,10 @@ floor or are `ABSENT`, and there are never more objects than `Map.capacity`.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from collectgame.batched import Mask
+from collectgame.kernels import inlined_kernel, kernel
 from collectgame.streams import Streams, below, shuffle
 
 ACTIONS = ("up", "down", "right", "left")
@@ -51,7 +51,7 @@ class Board(NamedTuple):
     """`[measure]`: the reward for each."""
 
 
-@njit(cache=True)
+@kernel
 def restart(world: World, board: Board, which: Mask, num_objects: int) -> None:
     """Put the agents on their starts and scatter new objects, where `which` says."""
     for env in range(len(which)):
@@ -64,7 +64,7 @@ def restart(world: World, board: Board, which: Mask, num_objects: int) -> None:
             _spawn(world, board, env)
 
 
-@njit(cache=True)
+@kernel
 def advance(world: World, board: Board, actions: Ints, max_cycles: float) -> tuple[NDArray, ...]:
     """Play `actions`, `[env, collector]`. Returns an `Outcome`'s arrays, the measures last."""
     num_envs, num_collectors = actions.shape
@@ -86,7 +86,7 @@ def advance(world: World, board: Board, actions: Ints, max_cycles: float) -> tup
     return score(board, counts), terminated, truncated, finished, counts[0], counts[1], counts[2]
 
 
-@njit(cache=True)
+@kernel
 def score(board: Board, counts: NDArray[np.int32]) -> NDArray[np.float32]:
     """The rewards `[env, collector]` that `counts` earn."""
     rewards = np.zeros(counts.shape[1:], np.float32)
@@ -95,7 +95,7 @@ def score(board: Board, counts: NDArray[np.int32]) -> NDArray[np.float32]:
     return rewards
 
 
-@njit(cache=True, inline="always")
+@inlined_kernel
 def play(
     world: World, board: Board, env: int, order: Ints, directions: Ints, counts: NDArray[np.int32]
 ) -> None:
@@ -120,7 +120,7 @@ def play(
     world.steps[env] += 1
 
 
-@njit(cache=True, inline="always")
+@inlined_kernel
 def is_held(agents: Ints, env: int, row: int, column: int) -> bool:
     """Whether an agent stands on the cell."""
     held = False
@@ -129,7 +129,7 @@ def is_held(agents: Ints, env: int, row: int, column: int) -> bool:
     return held
 
 
-@njit(cache=True)
+@kernel
 def _spawn(world: World, board: Board, env: int) -> None:
     """Add an object, uniformly over the cells of all regions that hold no object and no agent."""
     while True:

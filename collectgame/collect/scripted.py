@@ -3,12 +3,12 @@
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 
 from collectgame.batched import Mask
 from collectgame.collect.game import CollectGame
 from collectgame.collect.map import Map
 from collectgame.collect.rules import ABSENT, MOVES, Board, Ints, World
+from collectgame.kernels import kernel
 
 
 def scripted_actions(game: CollectGame) -> Ints:
@@ -35,7 +35,7 @@ def _shares(board: Map, collect_anywhere: bool) -> Mask:
     return shares
 
 
-@njit(cache=True)
+@kernel
 def _choose(world: World, board: Board, shares: Mask) -> Ints:
     actions = np.zeros((len(world.agents), len(shares)), np.int64)
     for env in range(len(actions)):
@@ -56,7 +56,7 @@ def _choose(world: World, board: Board, shares: Mask) -> Ints:
     return actions
 
 
-@njit(cache=True)
+@kernel
 def _first_move(blocked: Mask, row: int, column: int, wanted: Mask, share: Mask) -> int:
     """Towards the nearest `wanted` cell in `share`, or else outside it, or else any free cell."""
     closed = blocked.copy()

@@ -7,9 +7,9 @@ world's axes, so their heading counts as 0. `features` names the entries.
 
 import math
 
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.tracking.geometry import bearing, norm, sight_range
 from collectgame.tracking.observations import Row, put
 from collectgame.tracking.sight import camera_sees_camera, camera_sees_obstacle, target_sees
@@ -22,7 +22,7 @@ TARGET_SLOT, OBSTACLE_SLOT, CAMERA_SLOT = 9, 6, 10
 DIAGONAL = 2 * math.sqrt(2) * TERRAIN
 
 
-@njit(cache=True)
+@kernel
 def observe_cameras(world: World, rules: Rules, largest: float, out: NDArray, first: int) -> None:
     """Fill `out[env, first + camera]`. `largest` is the largest radius an obstacle can have."""
     for env in range(len(out)):
@@ -49,7 +49,7 @@ def observe_cameras(world: World, rules: Rules, largest: float, out: NDArray, fi
                     at += CAMERA_SLOT
 
 
-@njit(cache=True)
+@kernel
 def observe_targets(world: World, rules: Rules, largest: float, out: NDArray, first: int) -> None:
     """Fill `out[env, first + target]`."""
     for env in range(len(out)):
@@ -79,7 +79,7 @@ def observe_targets(world: World, rules: Rules, largest: float, out: NDArray, fi
                     at += TARGET_SLOT
 
 
-@njit(cache=True)
+@kernel
 def _polar(pose: Pose, x: float, y: float) -> tuple[float, float, float]:
     """The sine and cosine of a point's bearing from the heading, and its distance."""
     dx, dy, cos, sin = x - pose[0], y - pose[1], pose[3], pose[4]
@@ -88,7 +88,7 @@ def _polar(pose: Pose, x: float, y: float) -> tuple[float, float, float]:
     return (dy * cos - dx * sin) * inverse, (dx * cos + dy * sin) * inverse, distance
 
 
-@njit(cache=True)
+@kernel
 def _direction(row: Row, at: int, pose: Pose, x: float, y: float, reach: float) -> float:
     """Write the four entries that open every slot. Returns the bearing."""
     sin, cos, distance = _polar(pose, x, y)
@@ -97,27 +97,27 @@ def _direction(row: Row, at: int, pose: Pose, x: float, y: float, reach: float) 
     return angle
 
 
-@njit(cache=True)
+@kernel
 def _optics(row: Row, at: int, camera: Record) -> int:
     heading = math.radians(camera.heading)
     at = put(row, at, (camera.x / TERRAIN, camera.y / TERRAIN))
     return put(row, at, (math.cos(heading), math.sin(heading), camera.viewing_angle / 90 - 1))
 
 
-@njit(cache=True)
+@kernel
 def _camera(row: Row, at: int, pose: Pose, camera: Record, reach: float) -> None:
     _direction(row, at, pose, camera.x, camera.y, reach)
     row[_optics(row, at + 4, camera)] = 1
 
 
-@njit(cache=True)
+@kernel
 def _target(row: Row, at: int, pose: Pose, target: Record, reach: float, view: float) -> None:
     angle = _direction(row, at, pose, target.x, target.y, reach)
     at = put(row, at + 4, (target.x / TERRAIN, target.y / TERRAIN, angle / (view / 2)))
     put(row, at, (0.0 if target.goal == NOWHERE else 1.0, 1.0))
 
 
-@njit(cache=True)
+@kernel
 def _obstacle(row: Row, at: int, pose: Pose, disc: Record, reach: float, largest: float) -> None:
     _direction(row, at, pose, disc.x, disc.y, reach + disc.radius)
     put(row, at + 4, (disc.radius / largest, 1.0))

@@ -1,9 +1,9 @@
 """One decision: the learners' actions are held for some frames, while scripts act on every one."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.tracking import players
 from collectgame.tracking.rules import Score, play_frame
 from collectgame.tracking.world import Rules, World
@@ -25,7 +25,7 @@ def action_grid(levels: int) -> tuple[NDArray, NDArray]:
     return square, square * np.abs(square).max(axis=1, keepdims=True) / np.maximum(lengths, 1e-9)
 
 
-@njit(cache=True)
+@kernel
 def play_decision(
     world: World, rules: Rules, frames: int, camera_player: int, target_player: int
 ) -> tuple[NDArray, NDArray, NDArray]:

@@ -2,39 +2,39 @@
 
 import math
 
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.tracking.world import NOWHERE, WAREHOUSE_HALF_WIDTH, WAREHOUSES, Record, Rules
 
 RIM = 1e-6
 """A collision ends on a disc's rim. Within this depth, rounding does not put it inside."""
 
 
-@njit(cache=True)
+@kernel
 def clamp(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
 
 
-@njit(cache=True)
+@kernel
 def wrap(angle: float) -> float:
     """The same direction, in [-180, 180)."""
     return angle - 360.0 * math.floor((angle + 180.0) / 360.0)
 
 
-@njit(cache=True)
+@kernel
 def norm(dx: float, dy: float) -> float:
     # Several times faster than math.hypot.
     return math.sqrt(dx * dx + dy * dy)
 
 
-@njit(cache=True)
+@kernel
 def bearing(dx: float, dy: float, heading: float) -> float:
     """The turn that would take `heading` to the direction `(dx, dy)`."""
     return wrap(math.degrees(math.atan2(dy, dx)) - heading)
 
 
-@njit(cache=True)
+@kernel
 def shortened(dx: float, dy: float, limit: float) -> tuple[float, float]:
     if dx * dx + dy * dy <= limit * limit:
         return dx, dy
@@ -42,13 +42,13 @@ def shortened(dx: float, dy: float, limit: float) -> tuple[float, float]:
     return dx * factor, dy * factor
 
 
-@njit(cache=True)
+@kernel
 def sight_range(rules: Rules, viewing_angle: float) -> float:
     """Zooming keeps the sector's area constant."""
     return rules.max_sight_range * math.sqrt(rules.min_viewing_angle / viewing_angle)
 
 
-@njit(cache=True)
+@kernel
 def in_sector(rules: Rules, camera: Record, x: float, y: float) -> bool:
     dx, dy = x - camera.x, y - camera.y
     return (
@@ -57,7 +57,7 @@ def in_sector(rules: Rules, camera: Record, x: float, y: float) -> bool:
     )
 
 
-@njit(cache=True)
+@kernel
 def in_shadow(obstacles: NDArray, camera: Record, x: float, y: float) -> bool:
     """Whether the segment from the camera to the point enters an obstacle."""
     dx, dy = x - camera.x, y - camera.y
@@ -70,7 +70,7 @@ def in_shadow(obstacles: NDArray, camera: Record, x: float, y: float) -> bool:
     return False
 
 
-@njit(cache=True)
+@kernel
 def deflected(dx: float, dy: float, cx: float, cy: float, radius: float) -> tuple[float, float]:
     """A move from the origin, once it has met the disc at `(cx, cy)` and slid along the tangent."""
     distance, length = norm(cx, cy), norm(dx, dy)
@@ -90,7 +90,7 @@ def deflected(dx: float, dy: float, cx: float, cy: float, radius: float) -> tupl
     return dx + (free * ux - cx) * push, dy + (free * uy - cy) * push
 
 
-@njit(cache=True)
+@kernel
 def warehouse_at(x: float, y: float) -> int:
     for index in range(4):
         if (

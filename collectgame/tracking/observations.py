@@ -6,9 +6,9 @@ Kernels fill a zeroed array, so a hidden slot is simply passed over.
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.tracking.geometry import sight_range
 from collectgame.tracking.rules import speed
 from collectgame.tracking.sight import camera_sees_camera, camera_sees_obstacle, target_sees
@@ -26,7 +26,7 @@ Origin = tuple[float, float]
 WORLD_ORIGIN = (0.0, 0.0)
 
 
-@njit(cache=True)
+@kernel
 def observe_cameras(world: World, rules: Rules, relative: bool, out: NDArray, first: int) -> None:
     """Fill `out[env, first + camera]`."""
     for env in range(len(out)):
@@ -50,7 +50,7 @@ def observe_cameras(world: World, rules: Rules, relative: bool, out: NDArray, fi
                 at += 7
 
 
-@njit(cache=True)
+@kernel
 def observe_targets(world: World, rules: Rules, relative: bool, out: NDArray, first: int) -> None:
     """Fill `out[env, first + target]`."""
     for env in range(len(out)):
@@ -74,7 +74,7 @@ def observe_targets(world: World, rules: Rules, relative: bool, out: NDArray, fi
                 at += 5
 
 
-@njit(cache=True)
+@kernel
 def observe_state(world: World, rules: Rules, out: NDArray) -> None:
     """Fill `out[env]`."""
     for env in range(len(out)):
@@ -93,7 +93,7 @@ def observe_state(world: World, rules: Rules, out: NDArray) -> None:
             row[at + 2 * len(targets) + route] = world.stock[env, route // 4, route % 4]
 
 
-@njit(cache=True)
+@kernel
 def put(row: Row, at: int, values: tuple[float, ...]) -> int:
     """Write from index `at` on. Like every writer below, it returns the next free index."""
     for offset in range(len(values)):
@@ -101,7 +101,7 @@ def put(row: Row, at: int, values: tuple[float, ...]) -> int:
     return at + len(values)
 
 
-@njit(cache=True)
+@kernel
 def _header(row: Row, counts_and_index: tuple[int, ...], origin: Origin) -> int:
     at = put(row, 0, counts_and_index)
     for index in range(4):
@@ -110,12 +110,12 @@ def _header(row: Row, counts_and_index: tuple[int, ...], origin: Origin) -> int:
     return at + 1
 
 
-@njit(cache=True)
+@kernel
 def _obstacle(row: Row, at: int, obstacle: Record, origin: Origin) -> int:
     return put(row, at, (obstacle.x - origin[0], obstacle.y - origin[1], obstacle.radius))
 
 
-@njit(cache=True)
+@kernel
 def _camera(row: Row, at: int, rules: Rules, camera: Record, origin: Origin) -> int:
     reach, heading = sight_range(rules, camera.viewing_angle), math.radians(camera.heading)
     at = put(row, at, (camera.x - origin[0], camera.y - origin[1], camera.radius))
@@ -123,19 +123,19 @@ def _camera(row: Row, at: int, rules: Rules, camera: Record, origin: Origin) -> 
     return put(row, at, (sight_x, sight_y, camera.viewing_angle))
 
 
-@njit(cache=True)
+@kernel
 def _target(row: Row, at: int, rules: Rules, target: Record, origin: Origin) -> int:
     at = put(row, at, (target.x - origin[0], target.y - origin[1]))
     return put(row, at, (rules.target_sight, 0.0 if target.goal == NOWHERE else 1.0))
 
 
-@njit(cache=True)
+@kernel
 def _private_camera(row: Row, at: int, rules: Rules, camera: Record) -> int:
     at = _camera(row, at, rules, camera, WORLD_ORIGIN)
     return put(row, at, (rules.max_sight_range, rules.rotation_step, rules.zooming_step))
 
 
-@njit(cache=True)
+@kernel
 def _private_target(row: Row, at: int, rules: Rules, target: Record) -> int:
     at = _target(row, at, rules, target, WORLD_ORIGIN)
     at = put(row, at, (speed(rules, target), float(target.capacity)))

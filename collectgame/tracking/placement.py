@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.settings import UsageError
 from collectgame.streams import Streams, below, shuffle, uniform
 from collectgame.tracking.geometry import clamp, norm, sight_range, warehouse_at, wrap
@@ -68,7 +68,7 @@ def plan_for(scenario: Scenario) -> Plan:
     )
 
 
-@njit(cache=True)
+@kernel
 def start_episodes(world: World, rules: Rules, plan: Plan, which: NDArray) -> int:
     """Reset the marked environments. Returns a site that found no room, or -1."""
     crowded = -1
@@ -85,7 +85,7 @@ def start_episodes(world: World, rules: Rules, plan: Plan, which: NDArray) -> in
     return crowded
 
 
-@njit(cache=True)
+@kernel
 def _place(world: World, rules: Rules, plan: Plan, env: int) -> int:
     streams, members = world.streams, len(plan.sites)
     cameras = world.cameras.shape[1]
@@ -129,7 +129,7 @@ def _place(world: World, rules: Rules, plan: Plan, env: int) -> int:
     return crowded
 
 
-@njit(cache=True)
+@kernel
 def _fits(placed: NDArray, member: int, gap: float) -> bool:
     """Whether a member keeps clear of the warehouses and of those placed before it."""
     x, y, radius, sight = placed[member, 0], placed[member, 1], placed[member, 2], placed[member, 3]
@@ -144,7 +144,7 @@ def _fits(placed: NDArray, member: int, gap: float) -> bool:
     return True
 
 
-@njit(cache=True)
+@kernel
 def _fill_warehouses(world: World, plan: Plan, env: int) -> None:
     """Add whole batches of cargo until every warehouse has some to send."""
     stock, awaiting = world.stock[env], world.awaiting[env]
@@ -158,7 +158,7 @@ def _fill_warehouses(world: World, plan: Plan, env: int) -> None:
             awaiting[destination] += 1
 
 
-@njit(cache=True)
+@kernel
 def _equip_targets(world: World, rules: Rules, plan: Plan, env: int) -> None:
     targets, stock = world.targets[env], world.stock[env]
     ranks = np.arange(len(targets))
@@ -182,6 +182,6 @@ def _equip_targets(world: World, rules: Rules, plan: Plan, env: int) -> None:
             load(world.streams, env, rules, targets[j], stock[source])
 
 
-@njit(cache=True)
+@kernel
 def _between(streams: Streams, env: int, low: float, high: float) -> float:
     return low + (high - low) * uniform(streams, env)

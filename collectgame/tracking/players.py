@@ -6,9 +6,9 @@ They read only what their observations and their teammates' messages would tell 
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.streams import Streams, below, uniform
 from collectgame.tracking.geometry import bearing, clamp, norm, shortened
 from collectgame.tracking.rules import pick_positive, speed
@@ -22,7 +22,7 @@ REACH = 1.1
 """A greedy camera cares for targets within this many times its longest sight range."""
 
 
-@njit(cache=True)
+@kernel
 def forget(world: World, rules: Rules, env: int) -> None:
     """Give the scripts their memory for the start of an episode."""
     world.camera_streams[env] = below(world.streams, env, 2**53)
@@ -37,14 +37,14 @@ def forget(world: World, rules: Rules, env: int) -> None:
         errand.noise_x, errand.noise_y = _uniform_move(world.streams, env, speed(rules, target) / 2)
 
 
-@njit(cache=True)
+@kernel
 def random_cameras(world: World, rules: Rules, env: int) -> None:
     if world.progress[env].frames % HOLD == 0:
         for i in range(world.cameras.shape[1]):
             _turn_at_random(world.camera_streams, env, rules, world.cameras[env, i])
 
 
-@njit(cache=True)
+@kernel
 def random_targets(world: World, rules: Rules, env: int) -> None:
     if world.progress[env].frames % HOLD == 0:
         for j in range(world.targets.shape[1]):
@@ -52,7 +52,7 @@ def random_targets(world: World, rules: Rules, env: int) -> None:
             target.dx, target.dy = _uniform_move(world.streams, env, speed(rules, target))
 
 
-@njit(cache=True)
+@kernel
 def greedy_targets(world: World, rules: Rules, env: int) -> None:
     """Head for the goal, or for a warehouse that may have stock, with a wobble."""
     targets = world.targets[env]
@@ -75,7 +75,7 @@ def greedy_targets(world: World, rules: Rules, env: int) -> None:
         target.dy = clamp(dy + errand.noise_y, -limit, limit)
 
 
-@njit(cache=True)
+@kernel
 def greedy_cameras(world: World, rules: Rules, env: int) -> None:
     """Follow the nearest target that was lately seen or reported, and search when there is none."""
     cameras, targets, sightings = world.cameras[env], world.targets[env], world.sightings[env]
@@ -99,7 +99,7 @@ def greedy_cameras(world: World, rules: Rules, env: int) -> None:
             _turn_at_random(world.camera_streams, env, rules, camera)
 
 
-@njit(cache=True)
+@kernel
 def _report_sightings(world: World, rules: Rules, env: int) -> None:
     cameras, targets, cooldowns = world.cameras[env], world.targets[env], world.cooldowns[env]
     # The first frame's messages only tell teammates where the sender stands.
@@ -121,7 +121,7 @@ def _report_sightings(world: World, rules: Rules, env: int) -> None:
                 cooldowns[sender, receiver] = 6 + below(world.camera_streams, env, 44)
 
 
-@njit(cache=True)
+@kernel
 def _best_viewing_angle(rules: Rules, distance: float) -> float:
     """The angle that leaves a target as far from the sector's arc as from its sides."""
     narrowest = rules.min_viewing_angle
@@ -136,7 +136,7 @@ def _best_viewing_angle(rules: Rules, distance: float) -> float:
     return clamp(angle, narrowest, MAX_VIEWING_ANGLE)
 
 
-@njit(cache=True)
+@kernel
 def _known_empty(targets: NDArray, warehouse: int) -> bool:
     # Targets broadcast every empty warehouse they find, and none refills, so all know the same.
     reports = 0
@@ -145,7 +145,7 @@ def _known_empty(targets: NDArray, warehouse: int) -> bool:
     return reports > 0
 
 
-@njit(cache=True)
+@kernel
 def _pick_stocked(streams: Streams, env: int, targets: NDArray) -> int:
     stocked = np.empty(4, np.int64)
     for warehouse in range(4):
@@ -153,17 +153,17 @@ def _pick_stocked(streams: Streams, env: int, targets: NDArray) -> int:
     return pick_positive(streams, env, stocked)
 
 
-@njit(cache=True)
+@kernel
 def _record(sighting: Record, x: float, y: float, timer: int) -> None:
     sighting.x, sighting.y, sighting.timer = x, y, timer
 
 
-@njit(cache=True)
+@kernel
 def _uniform_move(streams: Streams, env: int, limit: float) -> tuple[float, float]:
     return (2 * uniform(streams, env) - 1) * limit, (2 * uniform(streams, env) - 1) * limit
 
 
-@njit(cache=True)
+@kernel
 def _turn_at_random(streams: Streams, env: int, rules: Rules, camera: Record) -> None:
     turn, zoom = _uniform_move(streams, env, 1.0)
     camera.turn, camera.zoom = turn * rules.rotation_step, zoom * rules.zooming_step

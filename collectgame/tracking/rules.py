@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from numba import njit
 from numpy.typing import NDArray
 
+from collectgame.kernels import kernel
 from collectgame.streams import Streams, below
 from collectgame.tracking.geometry import clamp, deflected, shortened, warehouse_at, wrap
 from collectgame.tracking.sight import draw_transmittance, look
@@ -22,7 +22,7 @@ class Score(NamedTuple):
     """The tracked share of the targets that still have a bounty to lose."""
 
 
-@njit(cache=True)
+@kernel
 def play_frame(world: World, rules: Rules, env: int) -> Score:
     """Apply the actions that the cameras and targets hold."""
     cameras, targets, obstacles = world.cameras[env], world.targets[env], world.obstacles[env]
@@ -65,12 +65,12 @@ def play_frame(world: World, rules: Rules, env: int) -> Score:
     return Score(float(dense), float(sparse), float(delivered), coverage, real_coverage)
 
 
-@njit(cache=True)
+@kernel
 def speed(rules: Rules, target: Record) -> float:
     return rules.step_size / target.capacity
 
 
-@njit(cache=True)
+@kernel
 def load(streams: Streams, env: int, rules: Rules, target: Record, shelf: NDArray) -> None:
     """Pick up what fits from a warehouse's stock, `[destination]`, for a random destination."""
     goal = pick_positive(streams, env, shelf)
@@ -81,12 +81,12 @@ def load(streams: Streams, env: int, rules: Rules, target: Record, shelf: NDArra
         shelf[goal] -= target.load
 
 
-@njit(cache=True)
+@kernel
 def unload(target: Record) -> None:
     target.goal, target.load, target.freight, target.bounty = NOWHERE, 0, 0, 0
 
 
-@njit(cache=True)
+@kernel
 def pick_positive(streams: Streams, env: int, amounts: NDArray) -> int:
     """One of the warehouses with a positive amount, all equally likely, or else NOWHERE."""
     picked, candidates = NOWHERE, 0
@@ -98,7 +98,7 @@ def pick_positive(streams: Streams, env: int, amounts: NDArray) -> int:
     return picked
 
 
-@njit(cache=True)
+@kernel
 def _turn(rules: Rules, camera: Record) -> None:
     camera.turn = clamp(camera.turn, -rules.rotation_step, rules.rotation_step)
     camera.zoom = clamp(camera.zoom, -rules.zooming_step, rules.zooming_step)
@@ -108,7 +108,7 @@ def _turn(rules: Rules, camera: Record) -> None:
     )
 
 
-@njit(cache=True)
+@kernel
 def _move(rules: Rules, target: Record, obstacles: NDArray, cameras: NDArray) -> None:
     x, y = target.x, target.y
     dx, dy = shortened(target.dx, target.dy, speed(rules, target))

@@ -7,14 +7,17 @@ length is part of the type, so `load(z, m) * 2` is a few instructions, compiled 
 import operator
 from collections.abc import Callable
 from functools import cache, wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 from numpy.typing import NDArray
+
+from collectgame.kernels import compiler
 
 Rows = Annotated[NDArray, "rows"]
 """A kernel's argument: contiguous float32 `[..., width]`, its leading axes counted as one."""
@@ -24,7 +27,7 @@ Rows = Annotated[NDArray, "rows"]
 FAST_MATH = ("reassoc", "contract", "arcp")
 FLOAT = ir.FloatType()
 intrinsic: Any = extending.intrinsic  # its callers leave out the first parameter
-compiled: Any = njit(cache=True, nogil=True, fastmath=set(FAST_MATH), error_model="numpy")
+compiled = compiler(Path(__file__).parent, nogil=True, fastmath=set(FAST_MATH), error_model="numpy")
 
 
 def kernel(function: Callable) -> Any:

@@ -1,10 +1,10 @@
 """Observations as replay keeps them, and the counts that are taken on the way there."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from collectgame.batched import BatchedGame
+from collectgame.kernels import kernel
 from collectgame.padding import common_shape
 from rllib_models.fused.changes import differing_bits
 
@@ -39,7 +39,7 @@ class Packer:
         return packed.reshape(len(packed), *self.shape)
 
 
-@njit(cache=True)
+@kernel
 def count_nonzero(counts: NDArray, observations: NDArray, alive: NDArray) -> None:
     """Add to `counts`, `[agent, entry]`, what the living saw in `[env, agent, entry]`."""
     for env in range(observations.shape[0]):
