@@ -20,4 +20,4 @@ def own_part(slots: Array, shape: tuple[int, ...]) -> Array:
     """
     if tuple(slots.shape[1:]) == shape:
         return slots
-    return slots[:, : math.prod(shape)].reshape(len(slots), *shape)
+    return slots[:, : math.prod(shape)].reshape(slots.shape[0], *shape)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rllib_models.experiment.cluster import local_ray as local_ray
     from rllib_models.networks.encoder import Encoder as Encoder
     from rllib_models.networks.encoder import Encoding as Encoding
+    from rllib_models.scripting import train as train
     from rllib_models.team import Team as Team
     from rllib_models.team import load as load
     from rllib_models.training.algorithms import TeamDQNConfig as TeamDQNConfig
@@ -31,6 +32,7 @@ _HOMES = {
     "local_ray": "experiment.cluster",
     "module_spec": "training.stock",
     "register": "training.stock",
+    "train": "scripting",
 }
 __all__ = list(_HOMES)
 

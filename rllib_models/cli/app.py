@@ -2,7 +2,7 @@
 
 import typer
 
-from rllib_models.cli import compare, evaluate, example, explain, train
+from rllib_models.cli import compare, evaluate, example, explain, export, train
 
 app = typer.Typer(
     help="Train teams of agents under RLlib, and see what they do.",
@@ -17,3 +17,4 @@ app.add_typer(example.app, name="example")
 app.command("evaluate")(evaluate.evaluate)
 app.command("explain")(explain.explain)
 app.command("compare")(compare.compare)
+app.command("export")(export.export)

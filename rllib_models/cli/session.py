@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from collectgame.credentials import masked
 from rllib_models.cli.printing import figure, quiet, say, show, show_json, show_table
+from rllib_models.cli.progress import display
 from rllib_models.experiment.cluster import RayOptions, guard_environment
 from rllib_models.experiment.definition import Experiment
 from rllib_models.runs.points import describe
@@ -33,46 +34,20 @@ def run(
     verbose: int,
 ) -> None:
     """Check every experiment, and then train them. Exits with 1 if a trial failed."""
-    if ray_options.address is None:
-        guard_environment()
-        os.environ.setdefault("OMP_NUM_THREADS", "1")
-    with quiet(verbose):
-        from rllib_models.cli.progress import display
-        from rllib_models.experiment import plan
-        from rllib_models.experiment.interruption import limiting_games
-        from rllib_models.experiment.run import run_experiment
-
-        budgets = filter(None, (experiment.settings.time_budget_s for experiment in experiments))
-        with limiting_games(max(budgets, default=None)):
-            plan.check_all(experiments, ray_options)
-        memories = {e.name: plan.largest_memory(e) for e in experiments}
-        planned = {e.name: _planned(e) for e in experiments} if dry_run else {}
-    for name, memory in memories.items():
-        if dry_run or memory.total > NOTABLE_BYTES:
-            say(f"{name}: the memory that a trial needs is about {memory}.")
-        if dry_run:
-            planned[name]["memory"] = memory.summary()
+    memories = check(experiments, ray_options, verbose, NOTABLE_BYTES * (not dry_run))
     if dry_run:
+        with quiet(verbose):
+            planned = {e.name: _planned(e) | {"memory": memories[e.name]} for e in experiments}
         _show_plans(planned, as_json)
         return
     outcomes = {}
     for experiment in experiments:
-        if not experiment.settings.stop and not experiment.settings.time_budget_s:
-            say(f"{experiment.name} has no `stop`, so it trains until Ctrl-C.")
-        with quiet(verbose), display(experiment) as on_progress:
-            outcome = run_experiment(
-                experiment,
-                ray_options,
-                resume=resume,
-                allow_changes=allow_changes,
-                on_notice=say,
-                on_progress=on_progress,
-            )
+        outcome = train(experiment, ray_options, resume, allow_changes, verbose)
         outcomes[experiment.name] = outcome
         for trial in outcome.failures:
             say(f"{trial.folder.shown} {trial.status}: {trial.error}")
         if not as_json:
-            _show_outcome(experiment, outcome)
+            show_outcome(experiment, outcome)
         if outcome.signal:
             break
     if as_json:
@@ -81,6 +56,53 @@ def run(
         raise typer.Exit(128 + outcome.signal)
     if any(outcome.failures for outcome in outcomes.values()):
         raise typer.Exit(1)
+
+
+def check(
+    experiments: list[Experiment],
+    ray_options: RayOptions,
+    verbose: int = 0,
+    notable_bytes: float = NOTABLE_BYTES,
+) -> dict[str, dict[str, int]]:
+    """Raise all mistakes at once. Returns the memory of each experiment's largest trial."""
+    if ray_options.address is None:
+        guard_environment()
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    with quiet(verbose):
+        from rllib_models.experiment import plan
+        from rllib_models.experiment.interruption import limiting_games
+
+        budgets = filter(None, (experiment.settings.time_budget_s for experiment in experiments))
+        with limiting_games(max(budgets, default=None)):
+            plan.check_all(experiments, ray_options)
+        memories = {e.name: plan.largest_memory(e) for e in experiments}
+    for name, memory in memories.items():
+        if memory.total > notable_bytes:
+            say(f"{name}: the memory that a trial needs is about {memory}.")
+    return {name: memory.summary() for name, memory in memories.items()}
+
+
+def train(
+    experiment: Experiment,
+    ray_options: RayOptions,
+    resume: bool,
+    allow_changes: bool,
+    verbose: int = 0,
+) -> "Outcome":
+    """Train an experiment that `check` has passed, showing its progress."""
+    if not experiment.settings.stop and not experiment.settings.time_budget_s:
+        say(f"{experiment.name} has no `stop`, so it trains until Ctrl-C.")
+    with quiet(verbose), display(experiment) as on_progress:
+        from rllib_models.experiment.run import run_experiment
+
+        return run_experiment(
+            experiment,
+            ray_options,
+            resume=resume,
+            allow_changes=allow_changes,
+            on_notice=say,
+            on_progress=on_progress,
+        )
 
 
 def _planned(experiment: Experiment) -> dict[str, Any]:
@@ -101,7 +123,7 @@ def _show_plans(plans: dict[str, dict[str, Any]], as_json: bool) -> None:
     say(f"{total} trial{'s' * (total != 1)}, and no mistake found. Nothing was run.")
 
 
-def _show_outcome(experiment: Experiment, outcome: "Outcome") -> None:
+def show_outcome(experiment: Experiment, outcome: "Outcome") -> None:
     where = outcome.run.folder.shown
     if outcome.signal:
         show(f"Interrupted. Results are in {where}. Next: the same command with --resume")

@@ -35,7 +35,7 @@ class MLP(Encoder):
         self.layers = dense_layers(math.prod(shape), *hiddens)
 
     def forward(self, observations: Tensor) -> Encoding:
-        return Encoding(self.layers(observations.reshape(len(observations), -1)))
+        return Encoding(self.layers(observations.reshape(observations.shape[0], -1)))
 
 
 class CNNSettings(Settings):

@@ -43,9 +43,14 @@ class Actions(Settings):
         """A head's choices as the game takes them. Where bounded, [-1, 1] spans the bounds."""
         if self.shape is None:
             return choices
-        low, high = np.array(self.bounds, float).T  # None becomes NaN, which fmin and fmax skip
-        scaled = np.where(np.isnan(low + high), choices, low + (choices + 1) / 2 * (high - low))
-        return np.fmin(np.fmax(scaled, low), high).astype(np.float32)
+        scale, shift, low, high = self.scaling()
+        return (choices * scale + shift).clip(low, high).astype(np.float32)
+
+    def scaling(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """Each `[entry]`: a continuous choice is scaled, shifted, and clipped to low and high."""
+        low, high = np.array(self.bounds, float).T  # None becomes NaN
+        scale, shift = np.nan_to_num((high - low) / 2, nan=1), np.nan_to_num((high + low) / 2)
+        return scale, shift, np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
 
 
 class Agent(Settings):

@@ -136,7 +136,7 @@ class EDA3(GridEncoder):
 
     def _attend(self, observations: Tensor, alpha: float, beta: float) -> tuple[Tensor, ...]:
         observations = observations.to(self.saliency.dtype)
-        saliency = self.saliency.expand(len(observations), 1, -1)
+        saliency = self.saliency.expand(observations.shape[0], 1, -1)
         h = torch.cat([saliency, alpha * self.embedder(observations)], 1) + beta * self.positions
         unseen = self.embedder.unseen(observations) if alpha else None
         visible = None if unseen is None else F.pad(~unseen, (1, 0), value=True)

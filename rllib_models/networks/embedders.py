@@ -87,6 +87,6 @@ class EntityEmbedder(nn.Module):
 
     def unseen(self, observations: Tensor) -> Tensor:
         """`[batch, token]`: the entities whose flag says that they are out of sight."""
-        mask = observations.new_zeros((len(observations), len(self.tokens)), dtype=torch.bool)
+        mask = observations.new_zeros((observations.shape[0], len(self.tokens)), dtype=torch.bool)
         mask[:, self.flagged] = observations[:, self.flags] <= 0
         return mask

@@ -68,6 +68,8 @@ class GridEncoder(Encoder):
 
     def try_fused(self, observations: Tensor) -> tuple[Tensor, ...] | None:
         """The fused pass's outputs. It runs on a CPU in float32, and has no gradient for inputs."""
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return None  # Torch cannot see into it, and would record its outputs as constants.
         plain = observations.requires_grad or next(self.parameters()).dtype != torch.float32
         if plain or self.find_changes is None or not observations.is_cpu:
             return None

@@ -287,6 +287,7 @@ def learning_without_a_thread(monkeypatch):
 
 def outcome(config):
     """The weights after one iteration, and its results other than timings."""
+    torch.set_num_threads(1)  # Threads of such small networks only wait for each other.
     algorithm = config.algo_class(config=config)
     try:
         if algorithm.local_replay_buffer is not None:  # RLlib does not seed it.
