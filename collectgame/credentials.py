@@ -4,26 +4,37 @@ A game's settings are stored with every result. So a secret is written as `{from
 that environment variable is read only as the game is built.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import quote
 
 from collectgame.settings import UsageError
 
 FROM_ENV = "from_env"
 HIDDEN = "***"
 
-_PASSWORD = re.compile(r"(password|passwd|passphrase)s?$|(^|_)pwd$")
+_PASSWORD = re.compile(r"(password|passwd|passphrase)s?$|(^|_)pwd$|^((db|user|admin|smtp)_)?pass$")
 _OTHER_SECRET = re.compile(
     r"(secret|credential|authorization|(api|access|secret|private|auth|license|account)_?key)s?$"
     r"|(^|_|api|auth|access)token$"
 )
 # The tokens of a vocabulary or of a board are no secrets.
 _SYMBOL = re.compile(r"(^|_)(pad|bos|eos|unk|mask|sep|cls|start|end|stop|empty|player|agent)_token")
-# A key may hold "/" or "@" unescaped, so the login reaches up to the last "@".
-_LOGIN = re.compile(r"(?<=://)[^\s/:@]*:(?!\d+/)\S*@")
-_IN_QUERY = re.compile(r"(?i)([?&][\w-]*(?:key|secret|token|password|sig|signature)=)[^\s&'\"]+")
+# Within a mapping of secrets, these say only whose they are.
+_NO_SECRET = ("user", "username", "name", "host", "port", "region", "type", "url")
+# A key may hold "/" or "@" unescaped, so a login reaches up to the last "@". Only a bucket's name
+# is sure to have no port after it, and only a web address may have a token alone as its login.
+_LOGINS = (
+    re.compile(r"(?i)\b((?:s3a?|gc?s|az|abfss?)://)[^\s/:@]*:\S*@"),
+    re.compile(r"(://)[^\s/:@]*:(?!\d+/)\S*@"),
+    re.compile(r"(?i)(https?://)[^\s/:@]+@"),
+)
+_ASSIGNED = re.compile(
+    r"(?i)([?&][\w-]*(?:key|secret|token|sig|signature)=|\b(?:password|pwd)=)[^\s&;'\"]+"
+)
 
 _values_read: dict[str, str] = {}
 """The value of each variable that this process has given to a game."""
@@ -79,14 +90,17 @@ def without_secrets(value: Any) -> Any:
 
 def without_logins(text: str) -> str:
     """`text` with the user, password and keys of any URI in it hidden."""
-    return _IN_QUERY.sub(rf"\1{HIDDEN}", _LOGIN.sub(f"{HIDDEN}@", text))
+    for login in _LOGINS:
+        text = login.sub(rf"\1{HIDDEN}@", text)
+    return _ASSIGNED.sub(rf"\1{HIDDEN}", text)
 
 
 def scrubbed(message: str) -> str:
     """An error message without logins, and without what a game may have quoted of its secrets."""
     for name, value in _values_read.items():
         if len(value) > 3:  # A shorter one would match all over the message.
-            message = message.replace(value, f"${name}")
+            for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe="")):
+                message = message.replace(form, f"${name}")
     return without_logins(message)
 
 
@@ -102,8 +116,9 @@ def _literals(value: Any, path: str, key: str) -> Iterator[str]:
 
 
 def _governing(outer: str, inner: object) -> str:
-    """The key that says what a value is. The options of a sweep belong to the setting swept."""
-    return outer if inner in ("grid_search", "choice") else str(inner)
+    """The key that says what a value is: its own, unless it lies within a secret or a sweep."""
+    within_secret = _is_secret(outer, "any text") and inner not in _NO_SECRET
+    return outer if within_secret or inner in ("grid_search", "choice") else str(inner)
 
 
 def _is_reference(value: Any) -> bool:

@@ -36,7 +36,7 @@ def train(
         )
     experiment = Experiment.draft(name, keys)
     options = RayOptions(ray_address, ray_num_cpus)
-    session.check([experiment], options)
+    session.check([experiment], options, resume)
     _require_teams(experiment)
     outcome = session.train(experiment, options, resume, allow_changes)
     session.show_outcome(experiment, outcome)

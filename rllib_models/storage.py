@@ -33,11 +33,18 @@ _REMEDIES = {
 class StorageError(UsageError):
     """The storage has failed, as when a disk is full. Trying again would not help."""
 
+    why = ""
+
     @classmethod
     def of(cls, what: str, error: Exception) -> Self:
-        number = getattr(error, "errno", None)
-        reason = os.strerror(number) if number else without_logins(str(error)).strip().rstrip(".")
-        return cls(f"{what}: {reason}. {_REMEDIES.get(number or 0, '')}".strip())
+        """`error` is the system's own, or an earlier `StorageError` about another place."""
+        if not (reason := getattr(error, "why", "")):
+            number = getattr(error, "errno", None)
+            cause = os.strerror(number) if number else without_logins(str(error)).strip(" .\n")
+            reason = f"{cause}. {_REMEDIES.get(number or 0, '')}".strip()
+        made = cls(f"{what}: {reason}")
+        made.why = reason
+        return made
 
 
 @dataclasses.dataclass(frozen=True, order=True)

@@ -34,7 +34,7 @@ def run(
     verbose: int,
 ) -> None:
     """Check every experiment, and then train them. Exits with 1 if a trial failed."""
-    memories = check(experiments, ray_options, verbose, NOTABLE_BYTES * (not dry_run))
+    memories = check(experiments, ray_options, resume, verbose, NOTABLE_BYTES * (not dry_run))
     if dry_run:
         with quiet(verbose):
             planned = {e.name: _planned(e) | {"memory": memories[e.name]} for e in experiments}
@@ -61,6 +61,7 @@ def run(
 def check(
     experiments: list[Experiment],
     ray_options: RayOptions,
+    resume: bool,
     verbose: int = 0,
     notable_bytes: float = NOTABLE_BYTES,
 ) -> dict[str, dict[str, int]]:
@@ -69,12 +70,14 @@ def check(
         guard_environment()
         os.environ.setdefault("OMP_NUM_THREADS", "1")
     with quiet(verbose):
-        from rllib_models.experiment import plan
+        from rllib_models.experiment import plan, resuming
         from rllib_models.experiment.interruption import limiting_games
 
         budgets = filter(None, (experiment.settings.time_budget_s for experiment in experiments))
         with limiting_games(max(budgets, default=None)):
-            plan.check_all(experiments, ray_options)
+            plan.check_all(
+                map(resuming.as_resumed, experiments) if resume else experiments, ray_options
+            )
         memories = {e.name: plan.largest_memory(e) for e in experiments}
     for name, memory in memories.items():
         if memory.total > notable_bytes:

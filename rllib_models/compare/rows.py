@@ -1,5 +1,6 @@
 """Comparing runs: a row for each group and way of playing, with intervals over seeds."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,8 @@ from rllib_models.explain.intervals import Interval, difference, interquartile_m
 from rllib_models.runs.scores_file import Score, Trial
 
 RETURN = "episode_return"
+_SCALE = re.compile(r"reward|penalty|bonus|cycles|steps|length|scenario|map|num_")
+"""In the name of a game's setting that is likely to move every team's return."""
 
 
 @dataclass(eq=False)
@@ -206,11 +209,14 @@ def _cautions(rows: list[Row]) -> Iterator[str]:
     for same_game in gather(trials, lambda trial: trial.game):
         if len({trial.game_version for trial in same_game} - {None}) > 1:
             yield f"Different versions of {same_game[0].game} were played."
+        settings = differing([trial.settings for trial in same_game])
+        if names := [n for n in settings if n.startswith("env_config.") and _SCALE.search(n)]:
+            yield f"The games differ in {', '.join(names)}: their returns may not be on one scale."
     for row in rows:
         recorded = [trial.provenance for trial in row.trials if trial.provenance]
         if changed := differing(recorded):
-            names = ", ".join(changed)
-            yield f"The seeds of {row.group.label} were not trained alike: {names} changed."
+            what = ", ".join(changed)
+            yield f"The seeds of {row.group.label} were not trained alike: {what} changed."
     unfinished = {t.title: t for t in trials if t.status not in (None, "finished")}
     for title, trial in unfinished.items():
         yield f"{title} is not finished ({trial.status}), and counts as at {trial.steps:,} steps."

@@ -2,19 +2,25 @@
 
 import ast
 import hashlib
+import os
 import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec, resolve_name
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from rllib_models.experiment.definition import Experiment
+from rllib_models.runs.summaries import portable
 
+MOST_FILES, MOST_BYTES = 1000, 10**8
+"""Of a folder that a setting names."""
 _IMPORT_PATH = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
 _NOT_THE_USERS = {"collectgame", "rllib_models", "gymnasium", "ray", *sys.stdlib_module_names}
 
@@ -29,8 +35,8 @@ def digests(experiment: Experiment) -> dict[str, str]:
     """A digest of each module, by its name, and of each file that `config` names.
 
     The modules are those that the experiment names, and all that these import from their own
-    package or from outside the installed ones. Comments and layout do not count. Callbacks and
-    other modules that the game and the model do not use count only if `imports` lists them.
+    package or from outside the installed ones. Comments and layout do not count. Callbacks count
+    only if `imports` lists them.
     """
     settings = experiment.settings
     model, env_config = settings.config.get("model"), settings.config.get("env_config")
@@ -38,12 +44,30 @@ def digests(experiment: Experiment) -> dict[str, str]:
     named = modules_named([settings.run, settings.env, model, [s.entry_point for s in specs]])
     found = _module_digests([*settings.imports, *named])
     for text in _texts([env_config, model]):
-        if text.isprintable() and len(text) < 255 and not text.startswith("~"):
-            places = (folder / text for folder in (Path.cwd(), experiment.folder))
-            if file := next(filter(Path.is_file, places), None):
-                with file.open("rb") as stream:
-                    found[f"file {file.name}"] = hashlib.file_digest(stream, "sha256").hexdigest()
+        for name, file in _files_named(text, experiment).items():
+            with suppress(OSError), file.open("rb") as stream:
+                found[f"file {name}"] = hashlib.file_digest(stream, "sha256").hexdigest()
     return {name: digest[:16] for name, digest in sorted(found.items())}
+
+
+def _files_named(text: str, experiment: Experiment) -> dict[str, Path]:
+    """The file that a setting's value names, or those in its folder, under names for no machine."""
+    if not text.strip() or not text.isprintable() or len(text) >= 255:
+        return {}
+    given = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises on an unknown user)
+    bases = (Path.cwd(), experiment.folder)
+    place = next(filter(os.path.exists, (base / given for base in bases)), None)
+    if place is None or place.is_file():
+        return {portable(text): place} if place else {}
+    # A folder that holds the project or its results is no input, and a huge one would be slow.
+    if any(
+        Path(own).is_relative_to(place.resolve()) for own in (*bases, experiment.runs_folder.path)
+    ):
+        return {}
+    files = list(islice(filter(Path.is_file, place.rglob("*")), MOST_FILES + 1))
+    if len(files) > MOST_FILES or sum(file.stat().st_size for file in files) > MOST_BYTES:
+        return {}
+    return {f"{portable(text)}/{file.relative_to(place)}": file for file in files}
 
 
 def _module_digests(named: list[str]) -> dict[str, str]:

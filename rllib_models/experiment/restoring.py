@@ -11,6 +11,7 @@ from rllib_models import saved
 from rllib_models.experiment import stock, trial_config
 from rllib_models.experiment.definition import Experiment
 from rllib_models.runs.checkpoints import Checkpoint
+from rllib_models.runs.latest import without_latest
 from rllib_models.runs.locate import find_checkpoint, trial_of
 from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.runs.results import STEPS
@@ -28,6 +29,8 @@ def starting_checkpoint(experiment: Experiment, run: RunRecord | None = None) ->
         place = Location.at(experiment.settings.restore)
         if run and (path := run.restored_from) and path != place.path:
             place = dataclasses.replace(place, path=path, shown=path)
+        if not without_latest(place).exists():
+            raise UsageError(f"{place} is not a checkpoint: there is no such folder.")
         if (checkpoint := find_checkpoint(place)) is None:
             raise UsageError(
                 f"{place} is not a checkpoint. Name a checkpoint_… folder, or the folder of one "

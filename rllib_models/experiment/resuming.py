@@ -1,23 +1,38 @@
 """Finding the run that `--resume` means, and the work that is left in it."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 from collectgame.credentials import masked, without_secrets
 from collectgame.settings import UsageError, located
-from rllib_models.experiment import defaults, inputs, plan, trial_config
+from rllib_models import saved
+from rllib_models.experiment import defaults, inputs, plan, trial_config, user_code
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.restoring import check_can_learn
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.latest import latest_run, runs_in
+from rllib_models.runs.layout import DamagedError
+from rllib_models.runs.locate import find_playable, is_stock
 from rllib_models.runs.points import describe
 from rllib_models.runs.records import RunRecord, TrialRecord, read_about, trial_folders
 from rllib_models.runs.results import STEPS, Result, flatten
+from rllib_models.storage import Location
 
 _DECIDING = ("run", "env", "config", "restore", "search_alg", "search_seed")
-_AT_STOP = "reached `stop` or ASHA's `max_t`, which you can raise"
+
+
+class _End(Enum):
+    """Why a trial has no training left, in words that follow "2 trials"."""
+
+    AT_LIMIT = "reached `stop` or ASHA's `max_t`, which you can raise"
+    STOPPED = "had been stopped early"
+    DIVERGED = "diverged"
+    UNSAVED = "ended with no checkpoint to go on from"
 
 
 def identity(experiment: Experiment) -> dict[str, Any]:
@@ -62,46 +77,61 @@ def prepare(
         _check_inputs(experiment, run, allow_changes)
         on_notice("Nothing is left to train: `time_budget_s` is spent. To go on, raise it.")
         return []
-    ended = {n: why for n, trial in run.trials.items() if (why := _why_ended(experiment, trial))}
+    ended: dict[int, _End] = {}
     starts: dict[int, Checkpoint | None] = {}
     for number, trial in run.trials.items():
-        if number < experiment.num_trials and number not in ended:
-            starts[number] = trial.sound_checkpoint(on_notice)
-            # Format 1 may hold a secret, for which the file now names a variable.
-            if masked(trial.params) != trial.params:
-                trial.params = plan.params_at(experiment, trial.point)
-    for number, start in starts.items():
-        trial = run.trials[number]
+        if number >= experiment.num_trials:
+            continue
+        if end := _recorded_end(experiment, trial):
+            ended[number] = end
+            continue
+        start = trial.sound_checkpoint(on_notice)
         if start is None and trial.status == "finished":
-            ended[number] = "ended with no checkpoint to go on from"
-        elif start and _why_over(experiment, trial, trial.result_of(start)):
-            ended[number] = _why_over(experiment, trial, trial.result_of(start))
-        else:
+            ended[number] = _End.UNSAVED
+            continue
+        starts[number] = start
+        # Format 1 may hold a secret, for which the file now names a variable.
+        if masked(trial.params) != trial.params:
+            trial.params = plan.params_at(experiment, trial.point)
+        if start and (end := _end_at(experiment, trial, trial.result_of(start))):
+            ended[number] = end
+        elif start:
             _check_trial(trial, start, on_notice)
     _check_inputs(experiment, run, allow_changes)
+
     if work := [number for number in range(experiment.num_trials) if number not in ended]:
         run.name_best(None)
-
     for number, start in starts.items():
         trial = run.trials[number]
-        if start is None and number in ended:
-            continue
         trial.rewind(start)
         trial.status, trial.error = "waiting", None
         if trial.results:
             trial.results[-1]["done"] = number in ended
         if number in ended:
-            trial.status = "finished" if ended[number] == _AT_STOP else "stopped early"
+            trial.status = "finished" if ended[number] is _End.AT_LIMIT else "stopped early"
         trial.write_params()
         trial.save()
     if not work:
         counts = Counter(ended.values()).items()
-        reasons = "; ".join(f"{n} trial{'s' * (n != 1)} {why}" for why, n in counts)
+        reasons = "; ".join(f"{n} trial{'s' * (n != 1)} {end.value}" for end, n in counts)
         on_notice(f"Nothing is left to train: {reasons}.")
     return work
 
 
-def _latest(experiment: Experiment) -> Any:
+def as_resumed(experiment: Experiment) -> Experiment:
+    """The experiment to check. A run with checkpoints of its own may outlive that of `restore`."""
+    if experiment.mistakes or experiment.settings.restore is None:
+        return experiment
+    with suppress(UsageError):  # The checks, or resuming itself, will say what is wrong.
+        user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
+        run, _ = find_run(experiment)
+        if run and any(trial.checkpoints() for trial in run.trials.values()):
+            settings = experiment.settings.model_copy(update={"restore": None})
+            return dataclasses.replace(experiment, settings=settings)
+    return experiment
+
+
+def _latest(experiment: Experiment) -> Location | None:
     try:
         return latest_run(experiment.runs_folder)
     except UsageError:
@@ -127,25 +157,33 @@ def _changed_params(experiment: Experiment, run: RunRecord) -> list[str]:
     return []
 
 
-def _why_ended(experiment: Experiment, trial: TrialRecord) -> str:
-    """Why the trial is over, as far as that can be told without its checkpoint being whole."""
+def _recorded_end(experiment: Experiment, trial: TrialRecord) -> _End | None:
+    """The end of a trial that need not be wound back, so that only its team need be whole."""
     # Failures are tried again, since their cause may have been mended, but a NaN is final.
-    if trial.status == "diverged":
-        return "diverged"
-    if trial.status == "stopped early":
-        return "had been stopped early"
-    at_stop = (
-        trial.status == "finished" and trial.results and at_limit(experiment, trial.results[-1])
-    )
-    return _AT_STOP if at_stop else ""
+    if trial.status in ("diverged", "stopped early"):
+        return _End.DIVERGED if trial.status == "diverged" else _End.STOPPED
+    if (
+        trial.status != "finished"
+        or not trial.results
+        or not at_limit(experiment, trial.results[-1])
+    ):
+        return None
+    # The checkpoints of a sweep's losers may all have been deleted, to save space.
+    if trial.checkpoints():
+        try:
+            if not is_stock(file := find_playable(trial.folder)):
+                saved.read(file)
+        except (DamagedError, saved.DamagedTeamError):
+            return None
+    return _End.AT_LIMIT
 
 
-def _why_over(experiment: Experiment, trial: TrialRecord, result: Result) -> str:
-    """A kill may fall between a trial's last checkpoint and the note of its end."""
+def _end_at(experiment: Experiment, trial: TrialRecord, result: Result) -> _End | None:
+    """By a checkpoint's result, since a kill may come before the trial's end is written down."""
     if at_limit(experiment, result):
-        return _AT_STOP
+        return _End.AT_LIMIT
     stopped = experiment.settings.scheduler == "asha" and result.get("done") and not trial.ended
-    return "had been stopped early" if stopped else ""
+    return _End.STOPPED if stopped else None
 
 
 def at_limit(experiment: Experiment, result: Result) -> bool:
@@ -155,11 +193,7 @@ def at_limit(experiment: Experiment, result: Result) -> bool:
     return experiment.reached_stop(result) or (flatten(result).get(asha.time_attr) or 0) >= limit
 
 
-def _check_trial(
-    trial: TrialRecord, start: Checkpoint | None, on_notice: Callable[[str], None]
-) -> None:
-    if start is None:
-        return
+def _check_trial(trial: TrialRecord, start: Checkpoint, on_notice: Callable[[str], None]) -> None:
     with located(trial.folder):
         check_can_learn(trial.params, trial.result_of(start).get(STEPS) or 0, trial.folder)
         then = (defaults.begun_with(trial) or {}).get(defaults.VERSION)
@@ -181,10 +215,12 @@ def _check_inputs(experiment: Experiment, run: RunRecord, allow_changes: bool) -
     trained = any(trial.checkpoints() for trial in run.trials.values())
     if then and trained and not allow_changes and (changed := list(_changed(now, then))):
         raise UsageError(
-            f"{', '.join(changed)} changed since {run.folder} began, so this may be another "
+            f"{', '.join(changed):.400} changed since {run.folder} began, so this may be another "
             "experiment. Leave out --resume to start a new run, or add --allow-changes to go on "
             "with what was trained and replayed so far."
         )
+    if then is not None and trained:  # A file that has appeared since is the game's own output.
+        now = {name: now[name] for name in now if name in then or not name.startswith("file ")}
     if now != then:
         run.write_inputs(now)
 

@@ -14,8 +14,9 @@ from rllib_models.experiment.search import Search
 from rllib_models.experiment.trial_scores import FRESH_EPISODES, VERDICT_SEED, TrialScores
 from rllib_models.experiment.tuning import run_trials
 from rllib_models.runs.latest import mark_latest
+from rllib_models.runs.layout import DamagedError
 from rllib_models.runs.ranking import Standing, rank
-from rllib_models.runs.records import RunRecord, TrialRecord
+from rllib_models.runs.records import START_AFRESH, RunRecord, TrialRecord
 
 
 @dataclass
@@ -94,14 +95,19 @@ def _conclude(
     score = scores.among(trials)
     outcome.scores = {trial.number: score(trial) for trial in trials}
     outcome.standings = rank(trials, lambda t: outcome.scores[t.number], experiment.settings.mode)
-    ranked = (trial for standing in outcome.standings for trial in standing.trials)
+    ranked = [trial for standing in outcome.standings for trial in standing.trials]
+    if ranked and not ranked[0].broke and (lost := ranked[0].lost_checkpoint()):
+        raise DamagedError.of(lost, f"It held the run's best team. {START_AFRESH}")
     sound = (trial for trial in ranked if not trial.broke and trial.checkpoints())
     if experiment.num_trials == 1:
         outcome.best = next(sound, None)
         return outcome
 
-    if len({str(trial.params["env"]) for trial in trials}) > 1:
-        on_notice("The trials play different games, whose returns are not on one scale.")
+    if games := [a.name for a in experiment.space.axes if a.path[0] in ("env", "env_config")]:
+        on_notice(
+            f"The trials' games differ in {', '.join(games)}. If that changes the rewards or the "
+            "length of an episode, their returns are not on one scale."
+        )
     outcome.best = next(
         (trial for trial in sound if outcome.scores[trial.number] is not None), None
     )

@@ -13,11 +13,11 @@ from ray.tune.utils.util import SafeFallbackEncoder
 
 from collectgame.settings import UsageError
 from rllib_models.experiment import ray_internals, stock, stock_state, trial_config
-from rllib_models.experiment.definition import CheckpointSettings
+from rllib_models.experiment.definition import CheckpointSettings, Experiment
 from rllib_models.experiment.interruption import GRACE_SECONDS, limiting_games
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import STOCK_FILE
-from rllib_models.runs.records import TrialRecord
+from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.runs.results import ITERATION, Result, flatten
 from rllib_models.storage import Location
 from rllib_models.training.learner import DivergedError
@@ -32,6 +32,17 @@ class Assignment(NamedTuple):
     """For a trial that has no checkpoint of its own yet."""
     seconds: float = math.inf
     """What is left of the time budget."""
+    spared: frozenset[str] = frozenset()
+    """The paths of checkpoints that are not to be pruned."""
+
+    @classmethod
+    def of(cls, experiment: Experiment, run: RunRecord, start: Checkpoint | None) -> "Assignment":
+        kept = experiment.settings.checkpoint_config
+        seconds = (experiment.settings.time_budget_s or math.inf) - run.seconds
+        # What an earlier start was asked to keep does not go for want of the same flag.
+        trials = [] if "num_to_keep" in kept.model_fields_set else run.trials.values()
+        spared = frozenset(each.folder.path for t in trials for each in t.checkpoints()[:-1])
+        return cls(run.folder, kept, start, seconds, spared)
 
 
 class AlgorithmTrial(Trainable):
@@ -111,7 +122,7 @@ class AlgorithmTrial(Trainable):
                 Checkpoint(Location.at(folder)).verify()
         if keep := (kept := self.assignment.checkpoints).num_to_keep:
             by = (kept.checkpoint_score_attribute, kept.checkpoint_score_order)
-            TrialRecord.read(self.folder).prune(keep, *by)
+            TrialRecord.read(self.folder).prune(keep, *by, self.assignment.spared)
         return ray_internals.nothing_to_keep()
 
     def cleanup(self) -> None:

@@ -4,7 +4,6 @@ Tune places the trials and hears their results. Its own files go to a scratch fo
 hold the storage's login, and the run's record is what a run is resumed from.
 """
 
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -47,8 +46,7 @@ def run_trials(
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
     )
     recorder = Recorder(experiment, run, search, interruption, on_progress, on_notice)
-    seconds = (settings.time_budget_s or math.inf) - run.seconds
-    assignment = Assignment(run.folder, settings.checkpoint_config, start, seconds)
+    assignment = Assignment.of(experiment, run, start)
     try:
         with janitor() as scratch:
             tune.run(

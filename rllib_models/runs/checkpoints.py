@@ -16,7 +16,7 @@ from typing import Any, Self
 from collectgame.settings import UsageError
 from rllib_models.runs import layout
 from rllib_models.runs.layout import MANIFEST, MODULES, STOCK_FILE, TEAM_FILE, DamagedError
-from rllib_models.runs.results import STEPS, Result
+from rllib_models.runs.results import CHECKPOINT, STEPS, Result
 from rllib_models.storage import Location, Where
 
 _NAME = re.compile(r"checkpoint_(\d+)")
@@ -34,7 +34,8 @@ class Checkpoint:
     def at(cls, folder: Location) -> Self | None:
         """The checkpoint that `folder` is, whatever its name, if it is one."""
         marks = {MANIFEST, TEAM_FILE, STOCK_FILE, _CONSTRUCTOR}
-        return cls(folder) if _NAME.fullmatch(folder.name) or marks & {*folder.names()} else None
+        named = _NAME.fullmatch(folder.name) and folder.is_dir()
+        return cls(folder) if named or marks & {*folder.names()} else None
 
     @classmethod
     def all_in(cls, trial: Location) -> list[Self]:
@@ -155,6 +156,13 @@ class Checkpoint:
         for name in needed:
             if name not in sizes or not _is_whole_pickle(self.folder / name):
                 raise DamagedError.of(self.folder / name, "")
+
+
+def lost_checkpoint(trial: Location, log: list[Result]) -> Location | None:
+    """The last checkpoint that a trial's log names, if it is gone and none is newer."""
+    names = [name for result in log if _NAME.fullmatch(name := str(result.get(CHECKPOINT)))]
+    newest = max((each.folder.name for each in Checkpoint.all_in(trial)), default="")
+    return trial / names[-1] if names and names[-1] > newest else None
 
 
 def remove_incomplete(trial: Location) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from collectgame.settings import UsageError
 from rllib_models.runs import layout
-from rllib_models.runs.checkpoints import Checkpoint
+from rllib_models.runs.checkpoints import Checkpoint, lost_checkpoint
 from rllib_models.runs.latest import latest_run, runs_in, without_latest
 from rllib_models.runs.layout import DamagedError, read_json
+from rllib_models.runs.results import read_log
 from rllib_models.runs.scores_file import SUFFIX
 from rllib_models.storage import Location, Where
 
@@ -18,7 +19,7 @@ def find_checkpoint(where: Where) -> Checkpoint | None:
     """The checkpoint itself, or the newest of the trial for which a folder stands.
 
     An experiment stands for its latest run, and a run for its only or its best trial. A damaged
-    checkpoint is not passed over, since an older team would be another result.
+    or missing checkpoint is not passed over, since an older team would be another result.
     """
     folder = without_latest(Location.at(where)).resolve()
     if checkpoint := Checkpoint.at(folder):
@@ -30,13 +31,17 @@ def find_checkpoint(where: Where) -> Checkpoint | None:
         folder /= str(read_json(best, "trial", remedy=remedy)["trial"])
         if not folder.exists():
             raise DamagedError.of(folder, f"It was the run's best. {remedy}")
-    if own := Checkpoint.all_in(folder):
-        return own[-1]
-    trials = {trial: own for trial in folder.iterdir() if (own := Checkpoint.all_in(trial))}
+    trials = (
+        [folder] if Checkpoint.all_in(folder) else [*filter(Checkpoint.all_in, folder.iterdir())]
+    )
     if len(trials) > 1:
         lines = [f"{folder} holds several trials. Name one:", *map(str, trials)]
         raise UsageError("\n  ".join(lines))
-    return next((own[-1] for own in trials.values()), None)
+    if not trials:
+        return None
+    if lost := lost_checkpoint(trials[0], read_log(trials[0] / layout.RESULTS_FILE)):
+        raise DamagedError.of(lost, "Copy it again, or name an older checkpoint.")
+    return Checkpoint.all_in(trials[0])[-1]
 
 
 def find_playable(where: Where) -> Location:

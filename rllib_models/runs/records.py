@@ -9,14 +9,14 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from collectgame.settings import UsageError
 from rllib_models.runs import layout
-from rllib_models.runs.checkpoints import Checkpoint, remove_incomplete
+from rllib_models.runs.checkpoints import Checkpoint, lost_checkpoint, remove_incomplete
 from rllib_models.runs.layout import DamagedError, encoded, read_json
 from rllib_models.runs.points import Point, describe
 from rllib_models.runs.results import (
@@ -100,11 +100,15 @@ class TrialRecord:
         same = (r for r in self.results if not (precedes(r, own) or precedes(own, r)))
         return next(same, own) | {CHECKPOINT: name}
 
+    def lost_checkpoint(self) -> Location | None:
+        return lost_checkpoint(self.folder, self.results)
+
     def sound_checkpoint(
         self, on_notice: Callable[[str], None] = lambda _: None
     ) -> Checkpoint | None:
         """The newest checkpoint that is whole. None, only if the trial has never had one."""
-        damage = []
+        lost = self.lost_checkpoint()
+        damage = [DamagedError.of(lost, "")] if lost and self.checkpoints() else []
         for checkpoint in reversed(self.checkpoints()):
             try:
                 checkpoint.verify()
@@ -116,8 +120,8 @@ class TrialRecord:
             return checkpoint
         if damage:
             raise DamagedError(f"{damage[0]} No older checkpoint is whole. {START_AFRESH}")
-        if names := [result[CHECKPOINT] for result in self.results if result.get(CHECKPOINT)]:
-            raise DamagedError.of(self.folder / names[-1], START_AFRESH)
+        if lost:
+            raise DamagedError.of(lost, START_AFRESH)
         return None
 
     def rewind(self, checkpoint: Checkpoint | None) -> None:
@@ -129,10 +133,12 @@ class TrialRecord:
         last = self.result_of(checkpoint)
         self.results = [*(r for r in self.results if r is not last and precedes(r, last)), last]
 
-    def prune(self, keep: int, score: str | None = None, mode: str = "max") -> None:
+    def prune(
+        self, keep: int, score: str | None = None, mode: str = "max", spared: Container[str] = ()
+    ) -> None:
         """Delete all but the newest checkpoint and the `keep` newest, or best by `score`.
 
-        A damaged one stays: it may hold the only copy of a team.
+        A damaged one stays, since it may hold the only copy of a team. So do the `spared` paths.
         """
 
         def merit(checkpoint: Checkpoint) -> float:
@@ -140,9 +146,10 @@ class TrialRecord:
             return -math.inf if value is None else value if mode == "max" else -value
 
         *older, newest = self.checkpoints()
-        whole = [*(filter(_looks_whole, older) if len(older) >= keep else ()), newest]
-        for checkpoint in sorted(whole, key=merit)[:-keep]:
-            if checkpoint != newest:
+        older = [each for each in older if each.folder.path not in spared]
+        counted = (each for each in older if _is_whole(each, digests=False))
+        for checkpoint in sorted([*counted, newest], key=merit)[:-keep]:
+            if checkpoint != newest and _is_whole(checkpoint):
                 checkpoint.delete()
 
     def settings(self) -> dict[str, Any] | None:
@@ -199,8 +206,7 @@ class RunRecord:
         except StorageError as error:
             with suppress(StorageError):
                 folder.delete()
-            reason = str(error).partition(" cannot be ")[2]
-            raise StorageError(f"storage_path: {runs} cannot be {reason}") from None
+            raise StorageError.of(f"storage_path: {runs} cannot be written", error) from None
         return run
 
     @classmethod
@@ -271,13 +277,15 @@ def read_about(run: Location) -> dict[str, Any]:
 
 
 def trial_folders(run: Location) -> list[Location]:
-    named = (place for place in run.iterdir() if re.match(r"trial_\d+(_|$)", place.name))
-    return [place for place in named if place.is_dir()]
+    """Those that have been renamed too."""
+    folders = (place for place in run.iterdir() if place.is_dir())
+    named = re.compile(r"trial_\d+(_|$)").match
+    return [place for place in folders if named(place.name) or (place / layout.TRIAL_FILE).exists()]
 
 
-def _looks_whole(checkpoint: Checkpoint) -> bool:
+def _is_whole(checkpoint: Checkpoint, digests: bool = True) -> bool:
     try:
-        checkpoint.verify(digests=False)
+        checkpoint.verify(digests)
     except DamagedError:
         return False
     return True

@@ -157,3 +157,9 @@ def test_groups_hold_one_setting_each_seed_once_and_have_their_own_labels(drawn)
     assert len({group.label for group in groups}) == len({canonical(t.settings) for t in trials})
     kept = [(canonical(g.trials[0].settings), trial.seed) for g in groups for trial in g.trials]
     assert sorted(kept) == sorted({(canonical(t.settings), t.seed) for t in trials})
+
+
+def test_games_that_pay_differently_are_flagged(make_trial, results):
+    make_trial(env_config={"object_reward": 1, "view": "local"})
+    make_trial(env_config={"object_reward": 9, "view": "relative"})
+    assert "The games differ in env_config.object_reward: their" in compare([results]).notes[0]

@@ -66,17 +66,17 @@ def in_process(start_trial, monkeypatch):
 
     from rllib_models.experiment import run
     from rllib_models.experiment.recorder import Recorder
+    from rllib_models.experiment.trainable import Assignment
 
     trained = []
 
     def run_trials(search, start, *others):
         recorder = Recorder(search.experiment, search.run, search, *others)
         search.spec = {"run": "PPO", "storage": storage(search.run.folder.name)}
+        assignment = Assignment.of(search.experiment, search.run, start)
         while trial := search.next_trial():
             folder = search.run.trials[trial.number].folder
-            own = start_trial(
-                folder, trial.config, search.experiment.settings.checkpoint_config, start
-            )
+            own = start_trial(folder, trial.config, *assignment[1:])
             own.build()
             weights = flatten_dict(own.algorithm.learner_group.get_weights())
             own.first_weights = {name: np.array(array) for name, array in weights.items()}

@@ -191,18 +191,20 @@ def make(level):
     [
         ("my_game.py", GAME.replace("(LENGTH)", "(2 * LENGTH)"), "the module my_game"),
         ("my_rules.py", "LENGTH = 5", "the module my_rules"),
-        ("level.csv", "3,4", "the file level.csv"),
+        ("a/level.csv", "3,4", "the file a/level.csv"),
+        ("levels/1.csv", "3,4", "the file levels/1.csv"),
     ],
 )
 def test_changed_code_and_files_are_named(train, rllib, monkeypatch, file, text, named):
-    for name, content in {
-        "my_game.py": GAME,
-        "my_rules.py": "LENGTH = 4",
-        "level.csv": "1",
-    }.items():
+    own = dict.fromkeys(("a/level.csv", "b/level.csv", "levels/1.csv"), "1")
+    for name, content in (own | {"my_game.py": GAME, "my_rules.py": "LENGTH = 4"}).items():
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(content)
         monkeypatch.delitem(sys.modules, name.removesuffix(".py"), raising=False)
-    keys = {"env": "my_game:make", "config": {"env_config": {"level": "level.csv"}}}
+    keys = {
+        "env": "my_game:make",
+        "config": {"env_config": {"level": ["a/level.csv", "b/level.csv", "levels", "."]}},
+    }
     train(1, **keys)
     Path("my_rules.py").write_text("# A comment is no change.\r\nLENGTH   = 4\r\n")
     assert train(2, **keys)[0] == 0
@@ -330,3 +332,47 @@ def test_a_key_that_had_no_effect_may_be_taken_out_but_no_other(train):
         file.write_text(json.dumps(stored))
     assert "Resuming" in train(2, config={"gamma": 0.5})[2]
     assert "differs in config.gamma" in train(1)[2]
+
+
+EVERY_ONE = ("--checkpoint-freq=1", "--keep-checkpoints-num=9")
+
+
+@pytest.mark.parametrize("loss", ["team", "folder"])
+def test_a_finished_trial_that_has_lost_its_team_is_trained_to_its_end_again(train, rllib, loss):
+    train(3, *EVERY_ONE)
+    whole, last = (
+        rllib_models.load(LATEST).path.read_bytes(),
+        LATEST / "trial_000/checkpoint_000002",
+    )
+    if loss == "team":
+        (last / "team.safetensors").write_bytes(whole[:99])
+    else:
+        shutil.rmtree(last)
+    status, _, err = rllib("evaluate", LATEST)
+    assert status == 2 and "checkpoint_000002" in err
+    assert "Going back to checkpoint_000001" in train(3)[2]
+    assert rllib_models.load(LATEST).path.read_bytes() == whole
+    # It was resumed without the flags, and what they had kept is still there.
+    assert steps_of(LATEST / "trial_000/checkpoint_000000") == 40
+
+
+def test_a_loser_may_lose_its_checkpoints_but_is_not_crowned_when_the_winner_does(train):
+    config = {"env_config": {"view": "local", "max_cycles": {"grid_search": [2, 8]}}}
+    assert "games differ in env_config.max_cycles" in train(1, config=config)[2]
+    best = (LATEST / "best.json").read_text()
+    trials = sorted(LATEST.glob("trial_*"), key=lambda trial: trial.name in best)
+    for trial, expected in zip(trials, (0, 2), strict=True):
+        shutil.rmtree(trial / "checkpoint_000000")
+        status, _, err = train(1, config=config)
+        assert (status, (LATEST / "best.json").read_text()) == (expected, best)
+    assert "checkpoint_000000 is missing. It held the run's best team" in err
+
+
+def test_a_run_resumes_after_its_source_has_gone_and_its_trial_is_renamed(train):
+    train(1, storage_path="source")
+    train(2, restore="source/x/latest")
+    shutil.rmtree("source")
+    (LATEST / "trial_000").rename(LATEST / "good")
+    status, _, err = train(3, restore="source/x/latest")
+    assert (status, "Resuming" in err, steps_of(LATEST / "good")) == (0, True, 120)
+    assert "no such folder" in train(3, restore="source/x/latest", config={"seed": 1})[2]

@@ -1,5 +1,7 @@
 """Sweeps under the real Tune. One Ray serves all of it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from ray.tune import Trainable
@@ -47,7 +49,7 @@ def sweep(tmp_path, monkeypatch):
             return nothing_to_keep()
 
     monkeypatch.setattr(tuning, "AlgorithmTrial", Instant)
-    monkeypatch.setattr(tuning, "Assignment", lambda folder, *_: [folder])
+    monkeypatch.setattr(tuning, "Assignment", SimpleNamespace(of=lambda _, run, __: [run.folder]))
 
     def sweep(**keys):
         keys |= {"run": "TeamDQN", "env": "CartPole-v1", "storage_path": str(tmp_path)}

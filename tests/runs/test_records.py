@@ -53,7 +53,6 @@ def test_a_changed_byte_sends_the_trial_back_and_its_team_is_never_pruned(trial,
     trial.rewind(trial.sound_checkpoint(notices.append))
     assert iterations(trial) == [1, 2]
     assert "checkpoint_000002/state.pkl is damaged. Going back to checkpoint_000001" in notices[0]
-    Path(trial.folder, "checkpoint_000002/state.pkl").unlink()
     advance(trial).prune(1)
     assert numbers(trial) == [2, 3]
 
