@@ -128,7 +128,8 @@ class Screen:
                 del values[key]
             else:
                 try:
-                    typed(value, keys[key], f"config.{under}{key}")
+                    if _is_numeric(typed(value, keys[key], f"config.{under}{key}")):
+                        values[key] = _unquoted(value)
                 except UsageError as error:
                     del values[key]
                     if not _is_word_that_holds(key, value):
@@ -192,6 +193,21 @@ def typed_section(values: Mapping[str, Any], keys: Keys, where: str) -> dict[str
             )
     mistakes.raise_any()
     return result
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    return type(value) in (int, float)
+
+
+def _unquoted(value: Any) -> Any:
+    """Stored as text, "0.001" would be another setting than 0.001 to all that read the run."""
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
+    if not isinstance(value, str):
+        return value
+    return int(value) if value.strip().isdecimal() else float(value)
 
 
 def _is_empty_callbacks(key: str, value: Any) -> bool:

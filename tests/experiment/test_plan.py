@@ -197,3 +197,10 @@ def test_a_stock_game_gets_the_value_of_a_variable(env, section, monkeypatch):
     assert "8x8" not in str(config.to_dict())
     evaluation = config.get_evaluation_config_object()
     assert evaluation.env(evaluation.env_config).observation_space.n == 64
+
+
+@pytest.mark.parametrize("head", [DQN, TEAM])
+def test_numbers_in_quotes_are_stored_as_numbers(head):
+    quoted = 'config: {seed: "1", gamma: "0.5", hiddens: ["8"], lr: [["0", "1e-3"], [9, "0"]]}'
+    given, clean = (experiment(f"{head}, {x}") for x in (quoted, quoted.replace('"', "")))
+    assert plan.params_at(given, {}) == plan.params_at(clean, {})
