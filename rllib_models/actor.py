@@ -1,5 +1,7 @@
 """A team's network playing a batch of games: the one place where actions are chosen."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,20 +103,27 @@ class Actor:
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
+    def draw(self, sampler: Callable, *shape: int) -> NDArray:
+        """Random numbers for exploring, `[env, *shape]`."""
+        return sampler(size=(self.num_envs, *shape))
+
     def _discrete(self, preferences: NDArray, epsilon: float, sample: bool) -> NDArray:
+        count = preferences.shape[-1]
         if sample:  # the largest of logit + Gumbel noise is a draw from the softmax
-            preferences = preferences + self.explorer.gumbel(size=preferences.shape)
+            preferences = preferences + self.draw(self.explorer.gumbel, count)
         best = preferences.argmax(-1)
         if not epsilon:
             return best
-        random = self.explorer.integers(preferences.shape[-1], size=self.num_envs)
-        return np.where(self.explorer.random(self.num_envs) < epsilon, random, best)
+        random = self.draw(partial(self.explorer.integers, count))
+        return np.where(self.draw(self.explorer.random) < epsilon, random, best)
 
     def _continuous(self, head: PPOHead, means: NDArray, epsilon: float, sample: bool) -> NDArray:
         assert head.log_std is not None
+        size = means.shape[-1]
         if sample:
-            means = self.explorer.normal(means, head.log_std.detach().exp().numpy())
+            noise = self.draw(self.explorer.standard_normal, size)
+            means = means + head.log_std.detach().exp().numpy() * noise
         if not epsilon:
             return means
-        random = self.explorer.uniform(-1, 1, means.shape)
-        return np.where(self.explorer.random((self.num_envs, 1)) < epsilon, random, means)
+        random = self.draw(partial(self.explorer.uniform, -1, 1), size)
+        return np.where(self.draw(self.explorer.random, 1) < epsilon, random, means)

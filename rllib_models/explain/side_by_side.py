@@ -114,6 +114,10 @@ class _Listeners(Actor):
         draws = {name: torch.cat([(blanks | own)[name] for own in drawn])[None] for name in blanks}
         return super().steps(observations, alive, positions)._replace(draws=draws)
 
+    def draw(self, sampler: Callable, *shape: int) -> NDArray:
+        """All variants explore alike, or luck would show as an effect of the channel."""
+        return joined([self.parts[0].draw(sampler, *shape)] * len(self.parts))
+
     def think(self, steps: Steps, memory: Tensors | None = None) -> Thought:
         if not self.source:
             return super().think(steps, memory)

@@ -17,6 +17,7 @@ from rllib_models.explain.listening import (
     listening,
     replace_messages,
 )
+from rllib_models.explain.side_by_side import play_side_by_side
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, usefulness
 from tests.explain.signalling import GAME, STEPS, make_signallers
@@ -173,3 +174,13 @@ def test_a_control_must_be_silent_and_from_the_same_game(make_team):
         analyse(plain, silent=plain)
     with pytest.raises(UsageError, match="another game"):
         usefulness(team, decisions, 2, silent=make_team(GAME, {"names": ["a", "b"]}))
+
+
+@pytest.mark.parametrize("actions", ["discrete", "continuous"])
+@pytest.mark.parametrize(("epsilon", "explore"), [(0.0, True), (0.5, False)])
+def test_equal_teams_side_by_side_explore_alike(make_team, actions, epsilon, explore):
+    game = {"scenario": "4v2-0", "max_cycles": 40, "actions": actions}
+    team = make_team("tracking_v0", game, "tarmac", "ppo", encoder="mlp")
+    first, second = play_side_by_side([team, team], None, 8, 0, epsilon, explore, lambda _: None)
+    [greedy] = play_side_by_side([team], None, 8, 0, 0.0, False, lambda _: None)
+    assert first.tolist() == second.tolist() != greedy.tolist()
