@@ -56,16 +56,18 @@ class _Files:
         self.folder, self.name, self.version = folder, name, version
 
     def load(self, key: Any) -> Any:
-        try:
-            return pickle.loads(self._file(key).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
-            return None  # It is compiled again, and replaced.
+        with suppress(OSError):
+            content = self._file(key).read_bytes()
+            # Damaged machine code would crash every start. It is compiled again, and replaced.
+            if hashlib.sha256(content[32:]).digest() == content[:32]:
+                return pickle.loads(content[32:])
+        return None
 
     def save(self, key: Any, compiled: Any) -> None:
-        draft = self.folder / f".{uuid.uuid4().hex}.draft"
+        content, draft = serialize.dumps(compiled), self.folder / f".{uuid.uuid4().hex}.draft"
         with suppress(OSError):  # On a full disk, the kernel runs all the same.
             try:
-                draft.write_bytes(serialize.dumps(compiled))
+                draft.write_bytes(hashlib.sha256(content).digest() + content)
                 draft.replace(self._file(key))
             finally:
                 draft.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from collectgame.settings import UsageError
 from rllib_models.cli import session
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
-from rllib_models.experiment.inputs import modules_named
+from rllib_models.experiment.inputs import forget_edited_modules, modules_named
 from rllib_models.team import Team, load
 
 
@@ -36,6 +36,7 @@ def train(
         )
     experiment = Experiment.draft(name, keys)
     options = RayOptions(ray_address, ray_num_cpus)
+    forget_edited_modules(experiment)
     session.check([experiment], options, resume)
     _require_teams(experiment)
     outcome = session.train(experiment, options, resume, allow_changes)

@@ -26,6 +26,7 @@ _GUARD = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_AUTO_CONNECT": "0",
 }
+_guarded = False
 
 
 def guard_environment() -> None:
@@ -33,6 +34,8 @@ def guard_environment() -> None:
 
     It may be called before or after Ray is imported. Do not call it before joining a cluster.
     """
+    global _guarded
+    _guarded = True
     os.environ.update(_GUARD)
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
@@ -142,7 +145,16 @@ class RayOptions:
         }
 
     def check_reachable(self) -> None:
-        """Refuse an address where nothing listens, which Ray would go on trying for minutes."""
+        """Refuse what `connect` would, before a run's folder is made.
+
+        Ray would go on trying for minutes an address where nothing listens.
+        """
+        _refuse_second_start()
+        if self.address is not None and _guarded:
+            raise UsageError(
+                "This process has kept Ray to loopback for a local run, so it cannot join a "
+                "cluster. Start Python again."
+            )
         if self.address is None or self.address == "auto" or "://" in self.address:
             return
         host, _, port = self.address.rpartition(":")
@@ -201,6 +213,6 @@ def _refuse_missing_gpus(wanted: int | None, name: str) -> None:
 def _refuse_second_start() -> None:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise UsageError(
-            "Ray is already running in this process. Remove the earlier ray.init(), or call "
-            "ray.shutdown() first."
+            "Ray is already running in this process. Do this outside any `with local_ray()`, and "
+            "after ray.shutdown() if you have called ray.init()."
         )

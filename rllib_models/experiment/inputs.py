@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import psutil
 
 from rllib_models.experiment.definition import Experiment
 from rllib_models.runs.summaries import portable
@@ -48,6 +49,18 @@ def digests(experiment: Experiment) -> dict[str, str]:
             with suppress(OSError), file.open("rb") as stream:
                 found[f"file {name}"] = hashlib.file_digest(stream, "sha256").hexdigest()
     return {name: digest[:16] for name, digest in sorted(found.items())}
+
+
+def forget_edited_modules(experiment: Experiment) -> None:
+    """Have the user's modules imported anew, if one has been edited since this process began.
+
+    Workers read the files as they are now. Their teams must not be scored by older code.
+    """
+    modules = {name: _source_of(name) for name in digests(experiment) if name in sys.modules}
+    began = psutil.Process().create_time()
+    if any(file and file.stat().st_mtime >= began for file in modules.values()):
+        for name in modules:
+            del sys.modules[name]
 
 
 def _files_named(text: str, experiment: Experiment) -> dict[str, Path]:

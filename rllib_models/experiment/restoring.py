@@ -13,7 +13,7 @@ from rllib_models.experiment.definition import Experiment
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.latest import without_latest
 from rllib_models.runs.locate import find_checkpoint, trial_of
-from rllib_models.runs.records import RunRecord, TrialRecord
+from rllib_models.runs.records import RunRecord, TrialRecord, result_at
 from rllib_models.runs.results import STEPS
 from rllib_models.storage import Location
 
@@ -42,10 +42,8 @@ def starting_checkpoint(experiment: Experiment, run: RunRecord | None = None) ->
 
 def check_restored(params: dict[str, Any], checkpoint: Checkpoint) -> None:
     """Refuse settings that the checkpoint in `restore` does not fit, or would overrule."""
-    result = checkpoint.result()
     if folder := trial_of(checkpoint.folder):
         origin = TrialRecord.read(folder)
-        result = origin.result_of(checkpoint)
         # A stock algorithm gets its old replay buffer back whole.
         held = ["run", *(["replay_buffer_config"] if params["run"] in stock.ALGORITHMS else [])]
         for key in held:
@@ -54,7 +52,7 @@ def check_restored(params: dict[str, Any], checkpoint: Checkpoint) -> None:
                 raise UsageError(f"{key}: `restore` brings back the checkpoint's own. {remedy}.")
     if params["run"] not in stock.ALGORITHMS and (team := checkpoint.team()):
         trial_config.algorithm_config(params).check_restorable(saved.read(team)[0].model)
-    check_can_learn(params, result.get(STEPS) or 0, checkpoint.folder)
+    check_can_learn(params, result_at(checkpoint).get(STEPS) or 0, checkpoint.folder)
 
 
 def end_of_learning(params: dict[str, Any]) -> tuple[str, float]:

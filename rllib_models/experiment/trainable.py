@@ -17,7 +17,7 @@ from rllib_models.experiment.definition import CheckpointSettings, Experiment
 from rllib_models.experiment.interruption import GRACE_SECONDS, limiting_games
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import STOCK_FILE
-from rllib_models.runs.records import RunRecord, TrialRecord
+from rllib_models.runs.records import RunRecord, TrialRecord, result_at
 from rllib_models.runs.results import ITERATION, Result, flatten
 from rllib_models.storage import Location
 from rllib_models.training.learner import DivergedError
@@ -58,6 +58,7 @@ class AlgorithmTrial(Trainable):
         self.is_stock = config["run"] in stock.ALGORITHMS
         self.algorithm: Any = None
         self.earlier_seconds = 0.0
+        self.idle_iterations = 0
 
     def train(self) -> Result:
         # Tune could neither time a build that is made in `setup`, nor tell why it has failed.
@@ -74,8 +75,7 @@ class AlgorithmTrial(Trainable):
                 f"storage_path: the trial's node cannot see {self.folder}. Use a folder that all "
                 "nodes share, or a URI."
             )
-        record = TrialRecord.read(self.folder)
-        own = record.sound_checkpoint()
+        own = TrialRecord.read(self.folder).sound_checkpoint()
         checked = trial_config.algorithm_config(self.config)
         if self.is_stock:
             torch.set_num_threads(max(1, int(trial_config.bundles(checked)[0].get("CPU", 1))))
@@ -84,7 +84,7 @@ class AlgorithmTrial(Trainable):
         # A slow game is left half of the grace in which to be saved.
         self.algorithm.deadline = self.deadline + GRACE_SECONDS / 2
         if start := own or self.assignment.start:
-            result = record.result_of(own) if own else start.result()
+            result = result_at(start)
             with start.folder.downloaded(self.logdir) as folder:
                 self.algorithm.load_checkpoint(str(folder))
                 if self.is_stock:
@@ -99,17 +99,30 @@ class AlgorithmTrial(Trainable):
             if not math.isfinite(ray_internals.total_priority(self.algorithm.local_replay_buffer)):
                 raise DivergedError("The TD errors are NaN. Try a lower lr.") from None
             raise
-        # Stock learners go on after a NaN. APPO and IMPALA also report one while they wait.
+        # APPO and IMPALA learn in the background, and may report nothing for a while.
         if self.is_stock and self.config["run"] not in ("APPO", "IMPALA"):
-            for name, value in flatten(result.get("learners", {})).items():
-                if name.endswith("/total_loss") and not math.isfinite(value):
-                    raise DivergedError(f"{name} is {value}. Try a lower lr, or grad_clip.")
+            self._check_stock_result(result)
         # The last update may spoil the weights while its loss is sound. They must not be saved
         # over the last good checkpoint.
         for name, weights in flatten(self.algorithm.learner_group.get_weights()).items():
             if isinstance(weights, np.ndarray) and not np.isfinite(weights).all():
                 raise DivergedError(f"The weights {name} are not finite. Try a lower lr.")
         return result | {ITERATION: self.algorithm.iteration}
+
+    def _check_stock_result(self, result: Result) -> None:
+        """Stock algorithms go on after a NaN, and also when no runner brings anything."""
+        for module, own in result.get("learners", {}).items():
+            # The loss is also NaN where there was no update, as after a runner has been lost.
+            loss, trained = own.get("total_loss", 0), own.get("num_module_steps_trained", 0)
+            if trained > 0 and not math.isfinite(loss):
+                raise DivergedError(f"{module}/total_loss is {loss}. Try a lower lr, or grad_clip.")
+        sampled = result.get("env_runners", {}).get("num_env_steps_sampled", 0) > 0
+        self.idle_iterations = 0 if sampled else self.idle_iterations + 1
+        if self.idle_iterations >= 3:
+            raise RuntimeError(
+                "No runner has brought a step for three iterations. Add -v to see the game's "
+                "errors, or raise sample_timeout_s if it is slow."
+            )
 
     def save(self, checkpoint_dir: None = None) -> Any:
         with Checkpoint.writing(self.folder, as_logged(self.result), self.logdir) as folder:

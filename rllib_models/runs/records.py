@@ -271,6 +271,13 @@ class RunRecord:
         (self.folder / layout.RANKING_FILE).write_bytes(as_csv(rows))
 
 
+def result_at(checkpoint: Checkpoint) -> Result:
+    """The result after which a checkpoint was made. In format 1, only its trial's log has it."""
+    trial = checkpoint.folder.parent
+    in_trial = (trial / layout.PARAMS_FILE).is_file()
+    return TrialRecord.read(trial).result_of(checkpoint) if in_trial else checkpoint.result()
+
+
 def read_about(run: Location) -> dict[str, Any]:
     remedy = "Copy it again, or leave out --resume to start a new run."
     return read_json(run / layout.RUN_FILE, remedy=remedy)

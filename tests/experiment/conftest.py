@@ -29,6 +29,7 @@ def shared_ray(tmp_path_factory):
         mock.patch.dict(os.environ, HOME=home, WANDB_ERROR_REPORTING="false"),
         mock.patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", home),
         mock.patch.object(RayOptions, "connect", lambda *_: nullcontext()),
+        mock.patch.object(RayOptions, "check_reachable", lambda _: None),
         local_ray(num_cpus=2),
     ):
         yield

@@ -17,6 +17,7 @@ from collectgame.collect.settings import CollectSettings
 from rllib_models import saved
 from rllib_models.experiment.definition import CheckpointSettings
 from rllib_models.networks.baselines import MLPSettings
+from rllib_models.runs.locate import find_checkpoint
 from rllib_models.runs.records import RunRecord
 from rllib_models.storage import Location
 from rllib_models.training.settings import DQNSettings
@@ -376,3 +377,12 @@ def test_a_run_resumes_after_its_source_has_gone_and_its_trial_is_renamed(train)
     status, _, err = train(3, restore="source/x/latest")
     assert (status, "Resuming" in err, steps_of(LATEST / "good")) == (0, True, 120)
     assert "no such folder" in train(3, restore="source/x/latest", config={"seed": 1})[2]
+
+
+def test_restoring_a_stock_run_of_the_release_keeps_its_kl_coefficient(release, rllib, start_trial):
+    start = find_checkpoint("results/stock")
+    new = RunRecord.create(Location.at("new"), {}, {}).add(0, {}, {}).folder
+    params = json.loads(Path(start.folder, "stock.json").read_text())
+    (trial := start_trial(new, params, CheckpointSettings(), start)).build()
+    [learner] = trial.algorithm.learner_group.foreach_learner(lambda own: own)
+    assert learner.get().curr_kl_coeffs_per_module["default_policy"].item() == pytest.approx(0.05)

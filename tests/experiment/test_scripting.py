@@ -1,5 +1,6 @@
 """`rllib_models.train`. The docs' example runs it on a Ray of its own."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -47,3 +48,12 @@ def test_a_failed_trial_is_raised(monkeypatch):
     monkeypatch.setattr("rllib_models.experiment.run.run_trials", fail)
     with pytest.raises(RuntimeError, match="trial 0 failed: ValueError: no\nThe results are in"):
         rllib_models.train(**MIRROR)
+
+
+def test_a_module_that_is_edited_between_two_calls_is_imported_anew(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for length in (3, 5):
+        game = f"from tests.toy_games import Mirror\ndef make(): return Mirror({length})"
+        Path("edited_game.py").write_text(game)
+        team = rllib_models.train(**MIRROR | {"env": "edited_game:make"})
+        assert rllib_models.evaluate(team, 1).summary()["episode_len_mean"] == length

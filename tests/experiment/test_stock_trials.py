@@ -249,3 +249,24 @@ def test_a_remote_learner_keeps_to_loopback_and_its_team_opens_from_another_node
     assert not (by_script / "team.safetensors").exists()
     for place in (folder, by_script):
         assert rllib_models.load(place).description.steps_trained == 20
+
+
+def test_a_lost_runner_is_no_divergence_and_a_dead_game_is_a_failure(start_trial, folder):
+    class Flaky(gymnasium.Wrapper):
+        def step(self, action):
+            raise ConnectionError("The simulator has gone.")
+
+    def break_game(runner):
+        runner.env.unwrapped.envs[0] = Flaky(runner.env.unwrapped.envs[0])
+
+    trial = start_trial(
+        folder, PPO | {"num_env_runners": 1, "delay_between_env_runner_restarts_s": 0}
+    )
+    trial.train()
+    group = trial.algorithm.env_runner_group
+    group.foreach_env_runner(break_game, local_env_runner=False)
+    assert np.isnan(trial.train()["learners"]["default_policy"]["total_loss"])
+
+    group.foreach_env_runner = lambda *_, **__: []  # No runner answers from now on.
+    with pytest.raises(RuntimeError, match="No runner has brought a step"):
+        trial.train(), trial.train()

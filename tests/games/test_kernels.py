@@ -49,7 +49,7 @@ def test_an_edit_to_what_a_kernel_uses_takes_effect(start, tmp_path):
     (tmp_path / "inner.py").write_text(FILES["inner.py"].replace("x + STEP", "x - STEP"))
     assert said(start(CALL.format(1))) == ["-10", "0"]
     [kept] = tmp_path.glob("__pycache__/outer*.kernel")
-    kept.write_bytes(kept.read_bytes()[:100])
+    kept.write_bytes(kept.read_bytes()[:1000] + bytes(1000) + kept.read_bytes()[2000:])
     assert said(start(CALL.format(1))) == ["-10", "0"]
 
 
