@@ -4,15 +4,13 @@ Every case trains in a process of its own under a real Ray, until its replay is 
 a whole history of teams. It then writes a checkpoint. The peak is that process's resident memory.
 """
 
-import argparse
-import json
 import resource
-import subprocess
 import sys
 import tempfile
 from typing import Any
 
 import rllib_models
+from benchmarks.isolation import answered_one_case, measured_apart
 from benchmarks.training import STARTS, STEPS, crowd
 from rllib_models.machine import format_bytes
 
@@ -82,16 +80,11 @@ def measure(params: dict[str, Any]) -> dict[str, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", choices=CASES, help="measure one case here, and print JSON")
-    if case := parser.parse_args().case:
-        print(json.dumps(measure(CASES[case])))
+    if answered_one_case(__doc__, CASES, measure):
         return
     print("| Case | Estimate | Peak | Ratio |\n|---|--:|--:|--:|")
     for case in CASES:
-        command = [sys.executable, "-m", "benchmarks.memory", "--case", case]
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        figures = json.loads(output.splitlines()[-1])
+        figures = measured_apart("benchmarks.memory", case)
         total, peak = figures["total"], figures["peak"]
         row = (case, format_bytes(total), format_bytes(peak), f"{total / peak:.2f}")
         print(f"| {' | '.join(row)} |", flush=True)

@@ -4,11 +4,8 @@ Every case runs in a process of its own, on one thread, under a real Ray. Time i
 CPU time in the median of three iterations, after a first that compiles kernels and starts replay.
 """
 
-import argparse
-import json
 import resource
 import statistics
-import subprocess
 import sys
 import time
 from typing import Any
@@ -17,6 +14,7 @@ import numpy as np
 
 import rllib_models
 from benchmarks.collect_game import per_cpu_second
+from benchmarks.isolation import answered_one_case, measured_apart
 
 STEPS = "min_sample_timesteps_per_iteration"
 STARTS = "num_steps_sampled_before_learning_starts"
@@ -132,17 +130,12 @@ def matrix_rates(learner: Any) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", choices=CASES, help="measure one case here, and print JSON")
-    if case := parser.parse_args().case:
-        print(json.dumps(measure(CASES[case])))
+    if answered_one_case(__doc__, CASES, measure):
         return
     found = {}
     print(f"{'':40}{'steps per CPU-second':>22}{'peak memory':>14}")
     for case in CASES:
-        command = [sys.executable, "-m", "benchmarks.training", "--case", case]
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        found[case] = figures = json.loads(output.splitlines()[-1])
+        found[case] = figures = measured_apart("benchmarks.training", case)
         print(f"{case:40}{figures['speed']:>22,.0f}{figures['memory']:>11.2f} GB", flush=True)
     for kind in ("DQN", "PPO"):
         ratio = found[f"Team{kind}"]["speed"] / found[f"stock {kind}"]["speed"]
