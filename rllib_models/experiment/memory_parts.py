@@ -12,13 +12,12 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-from gymnasium.spaces import Box, flatdim
 from ray.rllib.algorithms import AlgorithmConfig
 
-from collectgame.registry import make_env, make_games
+from collectgame.registry import make_games
 from collectgame.settings import UsageError
 from rllib_models.evaluation import AT_ONCE
+from rllib_models.experiment.stock import default_model_spaces
 from rllib_models.networks.blueprint import Head
 from rllib_models.networks.design import design_team
 from rllib_models.networks.footprint import Footprint, footprint
@@ -188,11 +187,7 @@ def _default_model(
     params: Mapping[str, Any], config: AlgorithmConfig
 ) -> tuple[Footprint, _Game, list[SizeSetting]]:
     """One of RLlib's default models on a Gymnasium game."""
-    with closing(make_env(params["env"], params.get("env_config", {}))) as env:
-        [agent] = env.possible_agents
-        observations, actions = env.observation_space(agent), env.action_space(agent)
-    if not isinstance(observations, Box):
-        observations = Box(-np.inf, np.inf, (flatdim(observations),))
+    observations, actions, _ = default_model_spaces(params)
     given = {f"model.{key}": value for key, value in params.get("model", {}).items()}
     given |= {key: params[key] for key in ("hiddens", "num_atoms") if key in params}
     model = [SizeSetting(name, value, 256) for name, value in given.items() if is_size(value)]

@@ -1,6 +1,6 @@
 """RLlib's own algorithms, configured from plain settings without any being ignored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -71,6 +71,16 @@ def result_keys(config: AlgorithmConfig) -> list[str]:
     return [*keys, "num_env_steps_sampled_lifetime"]
 
 
+def default_model_spaces(settings: Mapping[str, Any]) -> tuple[Box, gymnasium.Space, bool]:
+    """What a default model observes and does, and whether the observations must be flattened."""
+    with closing(make_env(settings["env"], settings.get("env_config", {}))) as game:
+        [agent] = game.possible_agents
+        observations, actions = game.observation_space(agent), game.action_space(agent)
+    if isinstance(observations, Box):
+        return observations, actions, False
+    return Box(-np.inf, np.inf, (flatdim(observations),)), actions, True
+
+
 @contextmanager
 def _refusals(start: str, *others: type[Exception]) -> Iterator[None]:
     refused: tuple[type[Exception], ...] = (ValueError, TypeError, AssertionError, *others)
@@ -91,9 +101,7 @@ def _use_default_model(run: str, config: AlgorithmConfig, settings: dict[str, An
     renamed.mistakes.raise_any()
     settings = renamed.values
     model = typed_section(settings.pop("model", {}), stock_keys.model_keys(run), "config.model")
-    with closing(make_env(settings["env"], settings.get("env_config", {}))) as game:
-        [agent] = game.possible_agents
-        observations, actions = game.observation_space(agent), game.action_space(agent)
+    observations, actions, flattened = default_model_spaces(settings)
     if run == "DQN" and not isinstance(actions, Discrete):
         raise UsageError(
             f"run: DQN needs discrete actions, unlike {settings['env']}'s. Use PPO or SAC."
@@ -107,10 +115,7 @@ def _use_default_model(run: str, config: AlgorithmConfig, settings: dict[str, An
         )
 
     # The old RLlib did these two by itself. Today they are connectors.
-    connectors = []
-    if not isinstance(observations, Box):
-        connectors.append(FlattenObservations)
-        observations = Box(-np.inf, np.inf, (flatdim(observations),))
+    connectors = [FlattenObservations] if flattened else []
     if settings.pop("observation_filter", None):
         connectors.append(MeanStdFilter)
     if connectors:

@@ -95,9 +95,12 @@ class Checkpoint:
     def read(self, name: str) -> bytes:
         """One of its files, verified."""
         file, listed = self.folder / name, (self._manifest() or {}).get("files", {}).get(name)
-        if not file.is_file() or (listed and _digest(file) != listed["sha256"]):
+        if not file.is_file():
             raise DamagedError.of(file)
-        return file.read_bytes()
+        content = file.read_bytes()
+        if listed and hashlib.sha256(content).hexdigest() != listed["sha256"]:
+            raise DamagedError.of(file)
+        return content
 
     def verify(self, digests: bool = True) -> None:
         """Raise a `DamagedError`, which names a file, unless all that resuming needs is whole.
