@@ -1,6 +1,8 @@
 import json
 import os
+import tarfile
 from contextlib import nullcontext
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -114,3 +116,10 @@ def train(rllib, tmp_path):
         return rllib("train", "file", "x.yaml", "--resume", *flags)
 
     return train
+
+
+@pytest.fixture
+def release(tmp_path):
+    """The runs and scores files that version 0.1.0 made of the experiments.yaml beside them."""
+    with tarfile.open(Path(__file__).parents[1] / "formats/1-runs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
