@@ -28,6 +28,7 @@ bench: .venv/.train
 	$(BIN)/python benchmarks/tracking_game.py
 	$(BIN)/python -m benchmarks.encoder
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.release
 
 .venv/.train: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

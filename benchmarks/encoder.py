@@ -9,8 +9,8 @@ import torch
 from benchmarks.collect_game import per_cpu_second
 from collectgame import collect_v0
 from rllib_models import Encoder
+from rllib_models.learning.threads import configure_torch
 from rllib_models.networks.eda3 import EDA3
-from rllib_models.training.threads import configure_torch
 from tests.networks.textbook import Textbook
 
 BATCH = 256

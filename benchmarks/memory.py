@@ -65,7 +65,7 @@ def measure(params: dict[str, Any]) -> dict[str, int]:
     with rllib_models.local_ray(log_to_driver=False), tempfile.TemporaryDirectory() as folder:
         from rllib_models.experiment.memory import estimate
         from rllib_models.experiment.trial_config import algorithm_config
-        from rllib_models.training.threads import configure_torch
+        from rllib_models.learning.threads import configure_torch
 
         configure_torch(1)
         config = algorithm_config(params)

@@ -30,9 +30,11 @@ def best_moment(found: Explanation) -> tuple[int, int]:
         attention = 1 if probe.attention is None else probe.attention
         # The root favours several tokens over one that takes everything.
         scores.append(((attention * np.abs(probe.occlusion)) ** 0.25).sum(1) * room(probe))
-    late = story.age >= story.age[-1] // 10  # the agents have left their starting places
+    late = (
+        story.episode_step >= story.episode_step[-1] // 10
+    )  # the agents have left their starting places
     agent, row = divmod(int((np.array(scores) * late).argmax()), len(late))
-    return int(story.age[row]), agent
+    return int(story.episode_step[row]), agent
 
 
 def room(probe: Probe) -> np.ndarray:
@@ -56,7 +58,7 @@ def photograph(browser: Browser, found: Explanation, title: str, picture: Path) 
         page.goto(file.as_uri())
         page.wait_for_selector("#player[aria-busy=false]")
     page.locator("#agents button").nth(agent).click()
-    for _ in found.sample.story.age:  # the page may show only some of the steps
+    for _ in found.sample.story.episode_step:  # the page may show only some of the steps
         if int(page.locator("#clock").inner_text().split()[1]) > step:
             break
         page.keyboard.press("ArrowRight")

@@ -11,11 +11,11 @@ from pathlib import Path
 from rllib_models.compare.scoring_grid import plan
 from rllib_models.experiment.scoring import Request
 from rllib_models.explain.analysis import analyse
+from rllib_models.play.team import load
 from rllib_models.runs.locate import find_trials
 from rllib_models.runs.scores_file import SUFFIX, write_file
 from rllib_models.runs.summaries import read_trial
 from rllib_models.storage import Location, prepare_folder
-from rllib_models.team import load
 
 HERE = Path(__file__).parent
 EXPLAINED = ".explained.json"
@@ -33,7 +33,7 @@ def record(folder: Location) -> None:
     team, grid = load(folder), {}
     if team.description.game.name == "collect_v0":
         grid = {"epsilon": [0.05, 0]}
-    elif team.blueprint.tarmac and team.blueprint.tarmac.message != "none":
+    elif team.network.link and team.blueprint.encoder:
         grid = {"channel.noise": [0, 0.1, 0.5, 1]}
     explained = None
     if team.blueprint.encoder == "eda3" or "channel.noise" in grid:

@@ -7,13 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rllib_models.evaluation import evaluate as evaluate
     from rllib_models.experiment.cluster import local_ray as local_ray
+    from rllib_models.learning.dqn import DQNLearner as DQNLearner
+    from rllib_models.learning.dqn import IQNLearner as IQNLearner
+    from rllib_models.learning.learner import Learner as Learner
+    from rllib_models.learning.ppo import PPOLearner as PPOLearner
+    from rllib_models.networks.baselines import CNN as CNN
+    from rllib_models.networks.baselines import MLP as MLP
+    from rllib_models.networks.channel import Channel as Channel
+    from rllib_models.networks.eda3 import EDA3 as EDA3
     from rllib_models.networks.encoder import Encoder as Encoder
     from rllib_models.networks.encoder import Encoding as Encoding
+    from rllib_models.networks.tarmac import TarMAC as TarMAC
+    from rllib_models.play.evaluation import evaluate as evaluate
+    from rllib_models.play.team import Team as Team
+    from rllib_models.play.team import load as load
     from rllib_models.scripting import train as train
-    from rllib_models.team import Team as Team
-    from rllib_models.team import load as load
     from rllib_models.training.algorithms import TeamDQNConfig as TeamDQNConfig
     from rllib_models.training.algorithms import TeamIQNConfig as TeamIQNConfig
     from rllib_models.training.algorithms import TeamPPOConfig as TeamPPOConfig
@@ -21,14 +30,23 @@ if TYPE_CHECKING:
     from rllib_models.training.stock import register as register
 
 _HOMES = {
+    "CNN": "networks.baselines",
+    "Channel": "networks.channel",
+    "DQNLearner": "learning.dqn",
+    "EDA3": "networks.eda3",
     "Encoder": "networks.encoder",
     "Encoding": "networks.encoder",
-    "Team": "team",
+    "IQNLearner": "learning.dqn",
+    "Learner": "learning.learner",
+    "MLP": "networks.baselines",
+    "PPOLearner": "learning.ppo",
+    "TarMAC": "networks.tarmac",
+    "Team": "play.team",
     "TeamDQNConfig": "training.algorithms",
     "TeamIQNConfig": "training.algorithms",
     "TeamPPOConfig": "training.algorithms",
-    "evaluate": "evaluation",
-    "load": "team",
+    "evaluate": "play.evaluation",
+    "load": "play.team",
     "local_ray": "experiment.cluster",
     "module_spec": "training.stock",
     "register": "training.stock",

@@ -17,10 +17,10 @@ from safetensors.numpy import load, save
 
 from collectgame.batched import BatchedGame
 from collectgame.settings import Settings, UsageError
-from rllib_models.networks.blueprint import Blueprint
+from rllib_models.networks.blueprint import Blueprint, from_format_1
 from rllib_models.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 
 ByAgent = Mapping[str, Mapping[str, NDArray]]
 
@@ -94,6 +94,8 @@ def read(path: Location | Path) -> tuple[Description, ByAgent, dict[str, NDArray
             weights.setdefault(agent, {})[name] = array
         else:
             counts[rest] = array
+    if values["format"] == 1:
+        values |= {"format": FORMAT, "model": from_format_1(values["model"])}
     return Description.parse(values, str(path)), weights, counts
 
 

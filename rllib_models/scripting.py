@@ -11,7 +11,7 @@ from rllib_models.cli import session
 from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.inputs import forget_edited_modules, modules_named
-from rllib_models.team import Team, load
+from rllib_models.play.team import Team, load
 
 
 def train(

@@ -44,7 +44,7 @@ def make_team(tmp_path_factory):
         )
         path = tmp_path_factory.mktemp("team") / TEAM_FILE
         Location.at(path).write_bytes(saved.encode(description, weights, {}))
-        names = (env, blueprint.encoder or "")
+        names = (env, *blueprint.imported)
         return rllib_models.load(path, [name.partition(":")[0] for name in names if ":" in name])
 
     return make

@@ -11,7 +11,7 @@ import torch
 
 import rllib_models
 from rllib_models import Encoder, Encoding
-from rllib_models.evaluation import batches
+from rllib_models.play.evaluation import batches
 
 LOCAL = {"view": "local", "max_cycles": 12}
 TRACKING = {"scenario": "2v2-0", "max_cycles": 12}
@@ -37,7 +37,7 @@ def decisions(team):
 
 
 def assert_chosen_alike(decision, index, preferences, action):
-    np.testing.assert_allclose(preferences, decision.thought.preferences[index], atol=2e-4)
+    np.testing.assert_allclose(preferences, decision.preferences[index], atol=2e-4)
     np.testing.assert_allclose(action, decision.actions[:, index], atol=1e-3)
 
 
@@ -55,7 +55,7 @@ def test_each_agent_chooses_the_same_actions_under_onnxruntime(export, make_team
     assert tuple(sessions) == team.agents
     for decision in decisions(team):
         for index, session in enumerate(sessions.values()):
-            seen = decision.thought.steps.observations[0, :, index].float().numpy()
+            seen = decision.forward.steps.observations[0, :, index].float().numpy()
             assert_chosen_alike(decision, index, *session.run(None, {"observation": seen}))
 
 
@@ -84,9 +84,9 @@ def test_a_team_that_talks_or_remembers_does_too(export, make_team, arguments, c
     }
     assert list(inputs) == ["observation", "alive", *state, *drawn]
     for decision in decisions(team):
-        steps = decision.thought.steps
+        steps = decision.forward.steps
         for value in state.values():  # as the docs say to do for a new episode
-            value[steps.age[0].numpy() == 0] = 0
+            value[steps.episode_step[0].numpy() == 0] = 0
         given = {"observation": steps.observations[0].float(), "alive": steps.alive[0]}
         given |= {name: steps.draws[name][0] for name in drawn}
         values = session.run(None, {name: x.numpy() for name, x in given.items()} | state)

@@ -24,9 +24,10 @@ print(*sys.modules)
     [
         ("collectgame", {"torch", "rllib_models", *RAY, *DRAWING}),
         (
-            "rllib_models.networks rllib_models.team rllib_models.evaluation rllib_models.explain",
-            {"rllib_models.report", "rllib_models.training", *RAY, *DRAWING},
+            "rllib_models.networks rllib_models.ops rllib_models.play rllib_models.explain",
+            {"rllib_models.report", "rllib_models.learning", *RAY, *DRAWING},
         ),
+        ("rllib_models.learning", {"rllib_models.training", *RAY, *DRAWING}),
         ("rllib_models.runs", {"torch", "rllib_models.experiment", *RAY, *DRAWING}),
         ("rllib_models.compare", {"rllib_models.report", *RAY, *DRAWING}),
         ("rllib_models.report", RAY),
@@ -83,7 +84,7 @@ def circle(graph, depth):
 @pytest.mark.parametrize("depth", [1, 2, None])
 def test_no_packages_folders_or_files_import_each_other(depth):
     graph = imports_by_module(Path(__file__).parents[1])
-    assert "rllib_models.runs.locate" in graph["rllib_models.team"]
+    assert "rllib_models.runs.locate" in graph["rllib_models.play.team"]
     assert circle(graph, depth) is None
-    graph["collectgame.settings"].add("rllib_models.team")
+    graph["collectgame.settings"].add("rllib_models.play.team")
     assert circle(graph, depth)

@@ -1,5 +1,6 @@
 """A saved team, as its users meet it."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -10,9 +11,11 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import rllib_models
+from collectgame.from_pettingzoo import AdaptedGame
 from collectgame.settings import UsageError
-from rllib_models import evaluation, saved
-from rllib_models.actor import Actor
+from rllib_models import saved
+from rllib_models.play import evaluation, loop
+from rllib_models.play.actor import Actor
 from rllib_models.runs.layout import TEAM_FILE
 from rllib_models.runs.locate import find_team
 
@@ -46,6 +49,24 @@ def play(team, explaining=False):
 def test_act_plays_the_episode_that_evaluate_scores(collectors):
     score = rllib_models.evaluate(collectors, episodes=1, seed=3).summary()
     assert play(collectors)[1] == score["episode_return_mean"] != 0
+
+
+def test_act_passes_over_an_agent_that_has_ended_as_evaluate_does(make_team):
+    team = make_team("tests.toy_games:Dropout", {}, "tarmac", "ppo")
+    env, ended = team.make_env(), 0
+    seen, _ = env.reset(seed=3)
+    game = AdaptedGame([copy.deepcopy(env.unwrapped)], "", {})
+    game.reset(seed=3)
+    for turn in loop.Episodes(game, team.make_actor(1)):
+        forward = turn.decision.forward
+        for index, agent in enumerate(env.agents):  # The game's signs are random.
+            seen[agent] = forward.steps.observations[0, 0, index, : 2 + index].numpy()
+        ended += len(seen) - len(env.agents)
+        actions = team.act(seen)
+        assert list(actions) == env.agents
+        assert np.array_equal(team._actor.memory["state"][0, 0], forward.next_memory["state"][0, 0])
+        seen, *_ = env.step(actions)
+    assert ended == 1
 
 
 def test_explaining_leaves_memory_and_random_state_as_they_were(talkers):
@@ -86,7 +107,7 @@ def test_at_epsilon_one_a_team_plays_at_random(collectors):
 def test_the_channel_can_differ_at_evaluation(talkers):
     changed = talkers.under({"channel": {"noise": 0, "delay": 2}})
     assert play(changed)[0] != play(talkers)[0]
-    assert talkers.blueprint.tarmac.noise == 0.5
+    assert talkers.blueprint.channel.conditions.noise == 0.5
 
 
 @pytest.mark.parametrize(
@@ -106,7 +127,7 @@ def test_terms_that_cannot_be_met_are_refused(collectors, terms, message):
 
 
 def test_an_episode_that_never_ends_is_refused(make_team, monkeypatch):
-    monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
+    monkeypatch.setattr(loop, "LONGEST_EPISODE", 50)
     with pytest.raises(UsageError, match="has not ended"):
         rllib_models.evaluate(make_team("tests.toy_games:Mirror", {"length": 10**9}), 1)
 
@@ -138,8 +159,8 @@ def test_a_team_saved_in_format_1_always_opens_and_decides_as_it_did(name, expec
     game, actor = team.make_games(1), Actor(team.blueprint, team.network, 1)
     observations = game.reset(seed=0)
     for _ in range(3):  # so that memory and messages count
-        thought = actor.decide(actor.steps(observations, game.alive(), None)).thought
-    assert thought.preferences[1][0, :4].tolist() == pytest.approx(expected, abs=3e-6)
+        decision = actor.decide(actor.steps(observations, game.alive(), None))
+    assert decision.preferences[1][0, :4].tolist() == pytest.approx(expected, abs=3e-6)
 
 
 def test_wrong_observations_are_refused(collectors):
@@ -172,7 +193,7 @@ def test_a_newer_team_is_refused_by_name(collectors, tmp_path):
         newer = json.loads(file.metadata()["description"]) | {"format": saved.FORMAT + 1}
     path = tmp_path / TEAM_FILE
     save_file(load_file(collectors.path), path, {"description": json.dumps(newer)})
-    with pytest.raises(UsageError, match=f"{path} is a team in format 2.*Upgrade"):
+    with pytest.raises(UsageError, match=f"{path} is a team in format 3.*Upgrade"):
         rllib_models.load(path)
 
 

@@ -174,7 +174,7 @@ def _check_names(path: str, algo: str | None, env: str | None) -> None:
 
 
 def _watch(path: str, request: "Request", video: Path | None, render: bool) -> None:
-    from rllib_models.team import load
+    from rllib_models.play.team import load
 
     team = load(path, request.imports)
     if video:

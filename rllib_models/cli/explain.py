@@ -56,11 +56,11 @@ def explain(
     with quiet(), progress_bar("Loading") as on_progress:
         from rllib_models.explain.analysis import analyse
         from rllib_models.explain.situations import read_situation
+        from rllib_models.play.team import load
         from rllib_models.report.figures import figures
         from rllib_models.report.page import write_page
         from rllib_models.runs.locate import title_of
         from rllib_models.storage import prepare_folder
-        from rllib_models.team import load
 
         for place in filter(None, (page and page.parent, folder)):
             prepare_folder(place)

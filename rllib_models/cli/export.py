@@ -23,8 +23,8 @@ def export(
 ) -> None:
     """Write a team's policies as ONNX files. It starts no Ray."""
     with quiet():
-        from rllib_models.export import export as export_team
-        from rllib_models.team import load
+        from rllib_models.play.export import export as export_team
+        from rllib_models.play.team import load
 
         if (overrides := options.overrides(changes)).keys() - {"channel"}:
             raise UsageError("--set: an export holds no game. Change only channel.KEY.")

@@ -17,7 +17,7 @@ from rllib_models.experiment.definition import Experiment
 from rllib_models.runs.points import describe
 
 if TYPE_CHECKING:
-    from rllib_models.experiment.run import Outcome
+    from rllib_models.experiment.run import RunResult
 
 MAX_ROWS = 20
 NOTABLE_BYTES = 2e9
@@ -91,7 +91,7 @@ def train(
     resume: bool,
     allow_changes: bool,
     verbose: int = 0,
-) -> "Outcome":
+) -> "RunResult":
     """Train an experiment that `check` has passed, showing its progress."""
     if not experiment.settings.stop and not experiment.settings.time_budget_s:
         say(f"{experiment.name} has no `stop`, so it trains until Ctrl-C.")
@@ -126,7 +126,7 @@ def _show_plans(plans: dict[str, dict[str, Any]], as_json: bool) -> None:
     say(f"{total} trial{'s' * (total != 1)}, and no mistake found. Nothing was run.")
 
 
-def show_outcome(experiment: Experiment, outcome: "Outcome") -> None:
+def show_outcome(experiment: Experiment, outcome: "RunResult") -> None:
     where = outcome.run.folder.shown
     if outcome.signal:
         show(f"Interrupted. Results are in {where}. Next: the same command with --resume")
@@ -142,7 +142,7 @@ def show_outcome(experiment: Experiment, outcome: "Outcome") -> None:
         show(f"Results are in {where}. Next: {_next_command(experiment, outcome)}")
 
 
-def _show_ranking(experiment: Experiment, outcome: "Outcome") -> None:
+def _show_ranking(experiment: Experiment, outcome: "RunResult") -> None:
     metric = experiment.settings.metric.rpartition("/")[2]
     rows = [
         [
@@ -165,7 +165,7 @@ def _show_ranking(experiment: Experiment, outcome: "Outcome") -> None:
         show(f"Best team: {outcome.best.label}. On {episodes}, {name} is {score}.")
 
 
-def _next_command(experiment: Experiment, outcome: "Outcome") -> str:
+def _next_command(experiment: Experiment, outcome: "RunResult") -> str:
     from rllib_models.experiment.trial_scores import modules_of
 
     assert outcome.best
@@ -179,7 +179,7 @@ def _next_command(experiment: Experiment, outcome: "Outcome") -> str:
     return path + shlex.join(words)
 
 
-def _as_json(experiment: Experiment, outcome: "Outcome") -> dict[str, Any]:
+def _as_json(experiment: Experiment, outcome: "RunResult") -> dict[str, Any]:
     metric = experiment.settings.metric
     return {
         "path": outcome.run.folder.shown,

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 from collectgame.credentials import refuse_literals
 from collectgame.settings import UsageError, located, suggest
 from collectgame.yaml_file import parse_yaml
-from rllib_models.evaluation import Evaluation, Terms
 from rllib_models.experiment.renames import put
 from rllib_models.experiment.scoring import Request, score
-from rllib_models.networks.tarmac import ChannelSettings
+from rllib_models.networks.channel import Conditions
+from rllib_models.play.evaluation import Evaluation, EvaluationSettings
+from rllib_models.play.team import Overrides, load
 from rllib_models.runs.locate import find_trials, is_stock
 from rllib_models.runs.results import flatten
 from rllib_models.runs.scores_file import SUFFIX, Score, Trial, canonical
 from rllib_models.runs.summaries import newest_playable, portable, read_trial
 from rllib_models.storage import Location, Where
-from rllib_models.team import Overrides, load
 
 MAX_POINTS = 1_000
-AXES = ("epsilon", *(f"channel.{name}" for name in ChannelSettings.model_fields))
+AXES = ("epsilon", *(f"channel.{name}" for name in Conditions.model_fields))
 
 Grid = Mapping[str, Sequence[Any]]
 """The values of "epsilon", or of a setting under "channel." or "env_config."."""
@@ -78,7 +78,7 @@ def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Jo
         trial = read_trial(file)
         team = None if is_stock(file) else load(file, request.imports)
         own = requests
-        if team and team.blueprint.core:
+        if team and team.blueprint.channel:
             talking = True
         elif "channel" in requests[0].overrides:
             notes.append(f"{trial.title} has no channel, so it plays without those settings.")
@@ -106,12 +106,12 @@ def _requests(request: Request, grid: Grid) -> list[Request]:
     for values in itertools.product(*grid.values()):
         point = fixed | dict(zip(grid, values, strict=True))
         given = {"episodes": request.episodes, "seed": request.seed, "explore": request.explore}
-        terms = Terms.parse(given | {"epsilon": point.pop("epsilon", request.epsilon)})
+        terms = EvaluationSettings.parse(given | {"epsilon": point.pop("epsilon", request.epsilon)})
         overrides: dict[str, Any] = {}
         for name, value in point.items():
             put(overrides, name, value)
         if channel := Overrides.parse(overrides).channel:
-            checked = ChannelSettings.parse(channel, "channel")
+            checked = Conditions.parse(channel, "channel")
             overrides["channel"] = checked.model_dump(exclude_unset=True)
         requests.append(dataclasses.replace(request, epsilon=terms.epsilon, overrides=overrides))
     return _distinct(requests)
@@ -129,7 +129,7 @@ def _distinct(requests: Iterable[Request]) -> list[Request]:
 def _score(evaluation: Evaluation, request: Request) -> Score:
     means = {name: float(values.mean()) for name, values in evaluation.figures.items()}
     return Score.parse(
-        evaluation.terms.model_dump()
+        evaluation.settings.model_dump()
         | {
             "source": "evaluation",
             "overrides": flatten(portable(dict(request.overrides)), "."),

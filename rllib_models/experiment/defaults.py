@@ -68,13 +68,12 @@ def with_kept_defaults(run: RunRecord, trial: TrialRecord) -> dict[str, Any]:
 
 
 def _of_team(game: saved.Game, blueprint: Blueprint) -> dict[str, Any]:
-    first, *others = (agent.encoder_config for agent in blueprint.agents)
+    first, *others = (agent.encoder_defaults | agent.encoder_config for agent in blueprint.agents)
     config = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
     name = blueprint.encoder
-    if blueprint.tarmac:
-        name, config = "tarmac", dict(blueprint.tarmac, encoder=name, encoder_config=config)
-    elif blueprint.relay:
-        name, config = "relay", dict(blueprint.relay)
+    if channel := blueprint.channel:
+        encoder = {"encoder": name, "encoder_config": config} if name else {}
+        name, config = channel.name, channel.settings | encoder
     model = {"custom_model": name, "custom_model_config": config}
     return _plain({"env_config": game.settings, "model": model, VERSION: game.version})
 

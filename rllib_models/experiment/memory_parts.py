@@ -16,17 +16,17 @@ from ray.rllib.algorithms import AlgorithmConfig
 
 from collectgame.registry import make_games
 from collectgame.settings import UsageError
-from rllib_models.evaluation import AT_ONCE
 from rllib_models.experiment.stock import default_model_spaces
+from rllib_models.learning import milestones
+from rllib_models.learning.packing import Packer
+from rllib_models.learning.settings import IQNSettings, PPOSettings
 from rllib_models.networks.blueprint import Head
 from rllib_models.networks.design import design_team
 from rllib_models.networks.footprint import Footprint, footprint
 from rllib_models.networks.metering import TooLarge, measure_cheaply, weight_bytes
 from rllib_models.networks.size_settings import SizeSetting, is_size, size_settings, to_lower
-from rllib_models.training import milestones
+from rllib_models.play.evaluation import AT_ONCE
 from rllib_models.training.config import TeamConfig
-from rllib_models.training.packing import Packer
-from rllib_models.training.settings import IQNSettings, PPOSettings
 
 PROCESS_BYTES = 700_000_000
 """Python with torch, RLlib and the compiled kernels."""

@@ -20,7 +20,7 @@ from rllib_models.runs.records import START_AFRESH, RunRecord, TrialRecord
 
 
 @dataclass
-class Outcome:
+class RunResult:
     """How a run ended."""
 
     run: RunRecord
@@ -49,7 +49,7 @@ def run_experiment(
     allow_changes: bool = False,
     on_notice: Callable[[str], None] = lambda _: None,
     on_progress: Callable[[RunRecord], None] = lambda _: None,
-) -> Outcome:
+) -> RunResult:
     """Train an experiment that `plan.check` has passed."""
     ray_options.check_reachable()
     found = None
@@ -73,7 +73,7 @@ def run_experiment(
             mark_latest(folder)
         if interruption.signal:
             last = {n: trial.latest(scores.metric) for n, trial in run.trials.items()}
-            return Outcome(run, interruption.signal, last)
+            return RunResult(run, interruption.signal, last)
         return _conclude(experiment, run, scores, on_notice)
 
 
@@ -87,8 +87,8 @@ def create_run(experiment: Experiment) -> RunRecord:
 
 def _conclude(
     experiment: Experiment, run: RunRecord, scores: TrialScores, on_notice: Callable[[str], None]
-) -> Outcome:
-    trials, outcome = run.trials.values(), Outcome(run)
+) -> RunResult:
+    trials, outcome = run.trials.values(), RunResult(run)
     if reason := scores.why_fresh(trials):
         on_notice(f"Ranking each trial on {FRESH_EPISODES} fresh episodes, since {reason}.")
         outcome.ranked_on = "fresh episodes"

@@ -9,12 +9,13 @@ import numpy as np
 from collectgame.from_pettingzoo import AdaptedGame
 from collectgame.to_pettingzoo import ParallelGame
 from rllib_models import saved
-from rllib_models.evaluation import Episodes, Evaluation, evaluate
+from rllib_models.play.evaluation import Evaluation, evaluate
+from rllib_models.play.loop import Episodes
+from rllib_models.play.team import Team, load
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import read_json
 from rllib_models.runs.locate import find_playable, is_stock
 from rllib_models.storage import Where
-from rllib_models.team import Team, load
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ def score(
         episodes = min(4 * episodes, request.episodes)
     count = min(episodes, int(np.searchsorted(lengths.cumsum(), request.steps)) + 1)
     figures = {name: values[:count] for name, values in played.figures.items()}
-    return Evaluation(played.terms.model_copy(update={"episodes": count}), figures)
+    return Evaluation(played.settings.model_copy(update={"episodes": count}), figures)
 
 
 def play_live(team: Team, request: Request) -> None:

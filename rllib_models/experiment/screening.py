@@ -11,7 +11,7 @@ from rllib_models.experiment.renames import Renamed
 from rllib_models.experiment.stock_keys import Keys
 from rllib_models.networks.design import REPLACEMENTS
 from rllib_models.training import old_keys, rllib_keys
-from rllib_models.training.algorithms import TEAM_ALGORITHMS
+from rllib_models.training.algorithms import TEAM_ALGORITHMS, team_algorithm
 
 ALGORITHMS = (*TEAM_ALGORITHMS, *stock_keys.ALGORITHMS)
 PER_MODULE = "algorithm_config_overrides_per_module"
@@ -38,20 +38,25 @@ def trains_team(run: str | None, settings: Mapping[str, Any]) -> bool:
     model = model if isinstance(model, dict) else {}
     # Old files that spell out the default model have `custom_model: null` among its keys.
     only_ours = "custom_model" in model and model.keys() <= _TEAM_MODEL.keys()
-    if run in TEAM_ALGORITHMS or model.get("custom_model") or only_ours:
+    if team_algorithm(run) or model.get("custom_model") or only_ours:
         return True
     return bool(settings.get("env")) and not registry.gymnasium_id(settings["env"])
 
 
-@cache
 def config_keys(run: str | None, team: bool) -> Keys:
     """The keys of `config` that take effect. With no `run`, those that do in any algorithm."""
+    algorithm: Any = team_algorithm(run)
+    return _config_keys(run, team, algorithm)
+
+
+@cache
+def _config_keys(run: str | None, team: bool, algorithm: Any) -> Keys:
     if run is None:
         every = [config_keys(name, team) for name in ALGORITHMS for team in (False, True)]
         return {key: stock_keys.COMMON.get(key, Any) for keys in every for key in keys}
-    if run not in TEAM_ALGORITHMS:
+    if algorithm is None:
         return stock_keys.config_keys(run, team)
-    fields = TEAM_ALGORITHMS[run].get_default_config().settings_class.model_fields
+    fields = algorithm.get_default_config().settings_class.model_fields
     own = {
         name: Annotated[field.annotation, *field.metadata, None] for name, field in fields.items()
     }
@@ -97,7 +102,7 @@ class Screen:
         return _any_model()
 
     def _evaluation_keys(self) -> Keys:
-        if self.run in TEAM_ALGORITHMS:
+        if team_algorithm(self.run):
             return {key: kind for key, kind in self.keys.items() if key in rllib_keys.IN_EVALUATION}
         return stock_keys.evaluation_keys(self.run, self.team) if self.run else self.keys
 
@@ -106,7 +111,7 @@ class Screen:
         given, keys = today[name], stock_keys.PRIORITIZED_REPLAY
         if name not in self.keys:
             keys = {}
-        elif self.run in TEAM_ALGORITHMS:
+        elif team_algorithm(self.run):
             if given.get("type") == "PrioritizedEpisodeReplayBuffer":
                 del given["type"]
                 self.mistakes.append(

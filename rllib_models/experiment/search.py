@@ -17,11 +17,11 @@ from rllib_models.experiment.cluster import RayOptions
 from rllib_models.experiment.definition import Experiment
 from rllib_models.experiment.memory_parts import PROCESS_BYTES
 from rllib_models.experiment.trial_scores import TrialScores
+from rllib_models.learning.learner import DivergedError
 from rllib_models.machine import machine_memory
 from rllib_models.runs.points import Point
 from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.storage import StorageError
-from rllib_models.training.learner import DivergedError
 
 
 class RecordedTrial(Trial):

@@ -17,12 +17,13 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from collectgame.registry import gymnasium_id
 from collectgame.settings import UsageError
-from rllib_models.evaluation import LONGEST_EPISODE, NEVER_ENDS, Evaluation, Terms, not_finite
 from rllib_models.experiment import ray_internals
 from rllib_models.experiment.trial_config import algorithm_config
+from rllib_models.play.evaluation import Evaluation, EvaluationSettings
+from rllib_models.play.loop import LONGEST_EPISODE, NEVER_ENDS, not_finite
+from rllib_models.play.team import check_allowed
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import MODULES, STOCK_FILE, DamagedError, read_json
-from rllib_models.team import check_allowed
 
 _SHAPE_PLAY = """
     run env env_config model hiddens dueling num_atoms v_min v_max epsilon twin_q
@@ -58,7 +59,7 @@ def evaluate_checkpoint(
     on_progress: Callable[[int], None] | None = None,
 ) -> Evaluation:
     """As `rllib_models.evaluate`, through RLlib's own runner and connectors."""
-    terms = Terms.parse(
+    terms = EvaluationSettings.parse(
         {"episodes": episodes, "seed": seed, "epsilon": epsilon, "explore": explore}
     )
     if epsilon or overrides.keys() - {"env_config"}:

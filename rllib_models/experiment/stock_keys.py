@@ -20,7 +20,7 @@ from pydantic import (
 
 from collectgame.registry import import_object
 from collectgame.settings import shown
-from rllib_models.training.settings import ChanceSchedule, Fraction, Points, Schedule
+from rllib_models.learning.settings import ChanceSchedule, Fraction, Points, Schedule
 
 Keys = dict[str, Any]
 """A type for each key."""

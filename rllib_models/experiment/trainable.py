@@ -15,12 +15,12 @@ from collectgame.settings import UsageError
 from rllib_models.experiment import ray_internals, stock, stock_state, trial_config
 from rllib_models.experiment.definition import CheckpointSettings, Experiment
 from rllib_models.experiment.interruption import GRACE_SECONDS, limiting_games
+from rllib_models.learning.learner import DivergedError
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import STOCK_FILE
 from rllib_models.runs.records import RunRecord, TrialRecord, result_at
 from rllib_models.runs.results import ITERATION, Result, flatten
 from rllib_models.storage import Location
-from rllib_models.training.learner import DivergedError
 
 
 class Assignment(NamedTuple):

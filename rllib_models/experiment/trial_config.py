@@ -16,7 +16,7 @@ from rllib_models.experiment import screening, stock
 from rllib_models.experiment.renames import Renamed
 from rllib_models.experiment.translation import translated
 from rllib_models.training import old_keys
-from rllib_models.training.algorithms import TEAM_ALGORITHMS
+from rllib_models.training.algorithms import team_algorithm
 
 _FILE_KEYS = {"collect_v0": "map", "tracking_v0": "scenario"}
 
@@ -58,10 +58,10 @@ def algorithm_config(params: Mapping[str, Any]) -> AlgorithmConfig:
     """The configuration of one trial. Its `algo_class` is the algorithm to build."""
     given = copy.deepcopy(dict(params))
     run = given.pop("run")
-    algorithm = TEAM_ALGORITHMS.get(run) or RLLIB_ALGORITHMS[run]()[0]
+    algorithm = team_algorithm(run) or RLLIB_ALGORITHMS[run]()[0]
     config, team = algorithm.get_default_config(), screening.trains_team(run, given)
     settings = screening.typed_section(given, screening.config_keys(run, team), "config")
-    if run in TEAM_ALGORITHMS:
+    if team_algorithm(run):
         # They read their own schedules and layers, and checkpoints hold those as they were given.
         settings |= {key: given[key] for key, value in settings.items() if type(value) is tuple}
         settings.get("replay_buffer_config", {}).pop("type", None)  # Theirs is always uniform.
@@ -81,19 +81,24 @@ def bundles(config: AlgorithmConfig) -> list[dict[str, float]]:
 
 def result_keys(params: Mapping[str, Any], config: AlgorithmConfig) -> list[str]:
     """The results that a trial will report, joined with slashes."""
-    own = config.result_keys() if params["run"] in TEAM_ALGORITHMS else stock.result_keys(config)
+    own = config.result_keys() if team_algorithm(params["run"]) else stock.result_keys(config)
     return [*own, "training_iteration", "time_total_s"]
 
 
 def _algorithm_name(given: Any) -> str:
     names = screening.ALGORITHMS
+    if isinstance(given, str) and ":" in given and team_algorithm(given):
+        return given
     if name := {name.lower(): name for name in names}.get(str(given).lower()):
         return name
     if str(given).lower() in map(str.lower, old_keys.names()["run"]):
         raise UsageError(
             f"{given} is gone from RLlib, or is not supported here. Use {', '.join(names)}."
         )
-    raise UsageError(f"there is no algorithm {shown(given)}. {suggest(given, names)}")
+    raise UsageError(
+        f"there is no algorithm {shown(given)}. {suggest(given, names)} "
+        "Name your own as package.module:Learner."
+    )
 
 
 def _read_game_name(section: dict[str, Any], where: str, mistakes: Mistakes) -> None:

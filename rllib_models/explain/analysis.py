@@ -22,8 +22,8 @@ from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, check_silent, usefulness
 from rllib_models.explain.verdicts import Verdict
 from rllib_models.networks.blueprint import Blueprint
+from rllib_models.play.team import Team
 from rllib_models.saved import Game
-from rllib_models.team import Team
 
 Progress = Callable[[str, float], None]
 """Is told what is being done, and what share of that is over."""
@@ -32,7 +32,7 @@ T = TypeVar("T")
 PAPER_EPSILON = 0.05
 
 
-class Terms(Settings):
+class AnalysisSettings(Settings):
     episodes: int | None = Field(None, ge=2, le=1000)
     """For every analysis. By default as many as fit a budget of steps."""
     seed: NonNegativeInt = 0
@@ -108,18 +108,18 @@ def analyse(
     situations: Sequence[Situation] = (),
     silent: Team | None = None,
     on_progress: Progress = lambda what, share: None,
-    **terms: Any,
+    **settings: Any,
 ) -> Explanation:
-    """`terms` are those of `Terms`. `situations` take the place of the paper's three cases.
+    """`settings` are those of `AnalysisSettings`. `situations` replace the paper's three.
 
     `silent` is a team trained without messages, to set beside this one.
     """
-    given, skipped = Terms.parse(terms), {}
-    ppo = team.blueprint.head.kind == "ppo"
-    if ppo and given.temperature:
+    given, skipped = AnalysisSettings.parse(settings), {}
+    is_policy = team.blueprint.head.is_policy
+    if is_policy and given.temperature:
         raise UsageError("temperature: a PPO team has probabilities of its own. Leave it out.")
     seed = given.seed
-    epsilon = (0.0 if ppo else PAPER_EPSILON) if given.epsilon is None else given.epsilon
+    epsilon = (0.0 if is_policy else PAPER_EPSILON) if given.epsilon is None else given.epsilon
     play = (seed, epsilon, given.explore)
 
     def attempt(name: str, analysis: Callable[..., T], *arguments: Any) -> T | None:
@@ -164,7 +164,7 @@ def analyse(
 
 
 def _settings(game: Game, blueprint: Blueprint) -> dict[str, Any]:
-    channel = dict(blueprint.core or {})
+    channel = blueprint.channel.settings if blueprint.channel else {}
     parts = {"env_config": game.model_dump(mode="json")["settings"], "channel": channel}
     return {f"{part}.{name}": x for part, own in parts.items() for name, x in own.items()}
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collectgame.layout import Layout
+from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.tokens import Tokens, entity_tokens, patch_tokens
-from rllib_models.team import Team
+from rllib_models.play.team import Team
 
 MOST_TOKENS = 64
 """Where an encoder has no tokens of its own, neighbouring entries are grouped to stay within it."""
@@ -18,12 +19,12 @@ def layouts(team: Team) -> list[Layout]:
     """For each agent, what the game says of its observation, and what eDA3 was told besides."""
     with closing(team.make_games(1)) as game:
         given = [game.layout(agent) for agent in team.agents]
-    if team.blueprint.encoder != "eda3":
+    if not team.blueprint.encoder_is(EDA3):
         return given
     names = ("patch_size", "background", "entities")
     return [
-        Layout.parse(dict(layout) | {n: agent.encoder_config[n] for n in names})
-        for layout, agent in zip(given, team.blueprint.agents, strict=True)
+        Layout.parse(dict(layout) | {n: getattr(policy.encoder.settings, n) for n in names})
+        for layout, policy in zip(given, team.network.policies, strict=True)
     ]
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from collectgame.kernel_game import KernelGame
 from collectgame.settings import UsageError
 from collectgame.tracking.game import TrackingGame
-from rllib_models.evaluation import AT_ONCE, evaluate
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.costs import (
     KEPT_BYTES,
@@ -25,8 +24,9 @@ from rllib_models.explain.costs import (
 from rllib_models.explain.decisions import Decisions
 from rllib_models.explain.probe import Probe
 from rllib_models.machine import format_bytes
-from rllib_models.networks.blueprint import Blueprint
-from rllib_models.team import Team
+from rllib_models.networks.stacking import declares
+from rllib_models.play.evaluation import AT_ONCE, evaluate
+from rllib_models.play.team import Team
 
 TRACKING_FRAMES = 1400
 """In a usual episode."""
@@ -58,11 +58,11 @@ class Budget(NamedTuple):
 
 def budget(team: Team, episodes: int | None, seed: int) -> Budget:
     """`episodes`, if given, are played whole in every analysis."""
-    blueprint = team.blueprint
+    first, link = team.network.policies[0], team.network.link
     # A talker's decision is made again with its whole team, and a grid has many tokens to remove.
-    probed = 400 if blueprint.tarmac and len(blueprint.agents[0].shape) == 3 else 800
+    probed = 400 if first.core and len(first.shape) == 3 else 800
     if episodes:
-        kept, paired = _kept(team, episodes), _pairable(blueprint, episodes)
+        kept, paired = _kept(team, episodes), _pairable(team, episodes)
         return Budget(episodes, kept, paired, episodes, max(probed, 4 * episodes))
 
     with closing(team.make_games(1)) as game:
@@ -73,26 +73,25 @@ def budget(team: Team, episodes: int | None, seed: int) -> Budget:
     sampling, pairing = (20_000, 11_500) if ours else (2_000, 1_000)
     length = length or int(evaluate(team, 1, seed).figures["episode_len"][0])
     cut = LONGEST_PAIRED if ours and length > LONGEST_PAIRED else None
-    quick = blueprint.encoder == "eda3" and blueprint.agents[0].encoder_config["depth"] == 1
-    walking = 200_000 if quick and not blueprint.tarmac else 20_000
+    quick = first.encoder.tokens and first.encoder.rows_per_sample == 1 and not first.core
+    walking = 200_000 if quick and declares(first.encoder, "reads_packed") else 20_000
     # TarMAC sends whole observations, so a large one costs more than everything else in a pass.
-    entries = max(math.prod(agent.shape) for agent in blueprint.agents)
-    bulk = math.ceil(entries / 600) if blueprint.tarmac else 1
+    bulk = max(1, math.ceil(link.observation_size / 600)) if link else 1
     sampling, walking = (steps // math.isqrt(2 * bulk) for steps in (sampling, walking))
 
     # What follows lowers the figures only for teams and maps that are larger than the paper's.
-    steps = affordable(blueprint)
+    steps = affordable(team)
     sampled = min(max(sampling // length, 4), 100, max(steps // length, FEWEST_EPISODES))
     paired = min(max(pairing // bulk // (cut or length), 3), 100)
-    if (each := 3 * steps // _teams_side_by_side(blueprint)) < paired * (cut or length):
+    if (each := 3 * steps // _teams_side_by_side(team)) < paired * (cut or length):
         paired = max(each // (cut or length), FEWEST_EPISODES)
         if each // paired < (cut or length):
             cut = each // paired if ours else None
             paired = paired if cut and cut >= SHORTEST_PAIRED else 0
     walked = min(max(walking // length, 8), 1000, steps // length)
-    if (fitting := KEPT_BYTES // decision_bytes(blueprint)) < AT_ONCE:
+    if (fitting := KEPT_BYTES // decision_bytes(team)) < AT_ONCE:
         walked = min(walked, fitting)
-    return Budget(sampled, _kept(team, sampled), _pairable(blueprint, paired), walked, probed, cut)
+    return Budget(sampled, _kept(team, sampled), _pairable(team, paired), walked, probed, cut)
 
 
 def probed_within(team: Team, decisions: Decisions, most: int, work: float = 3 * WORK) -> int:
@@ -100,18 +99,18 @@ def probed_within(team: Team, decisions: Decisions, most: int, work: float = 3 *
 
     Every token that holds something is removed in turn, so the cost is known only after playing.
     """
-    some = decisions.take(np.linspace(0, len(decisions.age) - 1, 4).astype(int))
+    some = decisions.take(np.linspace(0, len(decisions.alive) - 1, 4).astype(int))
     occupied = Probe(team, 0, some, layouts(team)[0], 1.0).occupied.sum(1).mean()
     return min(most, max(FEWEST_PROBED, int(work / probing_work(team, occupied))))
 
 
 def _kept(team: Team, episodes: int) -> int:
     """For each episode."""
-    fitting = KEPT_BYTES // decision_bytes(team.blueprint)
+    fitting = KEPT_BYTES // decision_bytes(team)
     if fitting < episodes > FEWEST_EPISODES:
         raise UsageError(
             f"episodes: one decision of this team takes "
-            f"{format_bytes(decision_bytes(team.blueprint))} to keep, so {episodes} episodes are "
+            f"{format_bytes(decision_bytes(team))} to keep, so {episodes} episodes are "
             f"too many. Use at most {max(fitting, FEWEST_EPISODES)}."
         )
     # Class attention makes a pass for every agent in every decision.
@@ -119,12 +118,12 @@ def _kept(team: Team, episodes: int) -> int:
     return max(1, min(MOST_KEPT // max(episodes, 40), min(fitting, passes) // episodes))
 
 
-def _teams_side_by_side(blueprint: Blueprint) -> int:
+def _teams_side_by_side(team: Team) -> int:
     """One for each channel, and under shuffling one for each receiver."""
-    return CHANNELS + len(blueprint.agents)
+    return CHANNELS + len(team.agents)
 
 
-def _pairable(blueprint: Blueprint, episodes: int) -> int:
+def _pairable(team: Team, episodes: int) -> int:
     """As many of `episodes` as fit in memory side by side, or 0 if that gives no interval."""
-    fitting = KEPT_BYTES // (_teams_side_by_side(blueprint) * decision_bytes(blueprint))
+    fitting = KEPT_BYTES // (_teams_side_by_side(team) * decision_bytes(team))
     return min(episodes, fitting) if fitting >= 2 else 0

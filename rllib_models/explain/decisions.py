@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from collectgame.batched import BatchedGame
-from rllib_models.actor import Thought
-from rllib_models.evaluation import batches
 from rllib_models.explain.costs import STORY_BYTES, decision_bytes
 from rllib_models.explain.intervals import Interval, interval
-from rllib_models.networks.team import Steps, Tensors
-from rllib_models.team import Team
+from rllib_models.networks.channel import Steps, Tensors
+from rllib_models.play.actor import Decision
+from rllib_models.play.evaluation import batches
+from rllib_models.play.team import Team
 
 Arrays = dict[str, NDArray]
 
@@ -27,7 +27,7 @@ class Decisions(NamedTuple):
     episode: NDArray
     observations: NDArray
     """`[decision, agent, ...]`"""
-    age: NDArray
+    episode_step: NDArray
     alive: NDArray
     """`[decision, agent]`"""
     draws: Arrays
@@ -41,14 +41,14 @@ class Decisions(NamedTuple):
     """The game as the team saw it, if the game can say."""
 
     @classmethod
-    def of(cls, thought: Thought, game: BatchedGame, first: int = 0) -> "Decisions":
+    def of(cls, decision: Decision, game: BatchedGame, first: int = 0) -> "Decisions":
         """One decision in each environment, the first of which plays episode `first`."""
-        steps, result = thought.steps, thought.result
-        timed = each_array(lambda x: x[0].numpy(), [steps, result.attention, result.traces])
-        (observations, age, alive, draws), attention, traces = timed
-        memory, preferences = each_array(Tensor.numpy, [thought.memory, thought.preferences])
-        inputs = (first + np.arange(len(age)), observations, age, alive, draws, memory)
-        return cls(*inputs, preferences, attention, traces, game.snapshot())
+        forward = decision.forward
+        timed = each_array(lambda x: x[0].numpy(), [forward.steps, forward.traces])
+        (observations, episode_step, alive, draws), traces = timed
+        memory, attention = each_array(Tensor.numpy, [forward.memory, forward.attention])
+        inputs = (first + np.arange(len(alive)), observations, episode_step, alive, draws, memory)
+        return cls(*inputs, decision.preferences, attention, traces, game.snapshot())
 
     def take(self, rows: NDArray) -> "Decisions":
         """A copy of the decisions that `rows` numbers or marks."""
@@ -56,7 +56,7 @@ class Decisions(NamedTuple):
 
     def inputs(self, rows: NDArray) -> tuple[Steps, Tensors]:
         """What the network was given for `rows`, as copies that may be edited."""
-        given = [self.observations, self.age, self.alive, self.draws]
+        given = [self.observations, self.episode_step, self.alive, self.draws]
         steps = Steps(*each_array(lambda array: torch.from_numpy(array[rows])[None], given))
         return steps, each_array(lambda array: torch.from_numpy(array[rows]), self.memory)
 
@@ -84,12 +84,12 @@ def sample(
     rng, first, stride = np.random.default_rng(seed), 0, 1
     parts, figures, actions = [], [], []
     story: list[Decisions] = []
-    longest = min(LONGEST_STORY, max(2, STORY_BYTES // decision_bytes(team.blueprint)))
+    longest = min(LONGEST_STORY, max(2, STORY_BYTES // decision_bytes(team)))
     for batch in batches(team, episodes, seed, epsilon, explore):
         size = batch.game.num_envs
         filled = np.zeros(size * per_episode, bool)
         for step, (decision, playing) in enumerate(batch):
-            now = Decisions.of(decision.thought, batch.game, first)
+            now = Decisions.of(decision, batch.game, first)
             if step == 0:
                 kept = now.take(np.arange(size).repeat(per_episode))
             # Reservoir sampling, since nobody knows how long an episode will last.

@@ -17,7 +17,8 @@ from rllib_models.explain.probe import Probe, usual_temperature
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Check, Verdict, judge_heatmap, side
-from rllib_models.team import Team
+from rllib_models.networks.eda3 import EDA3
+from rllib_models.play.team import Team
 
 BASELINES = ("occupied first", "random")
 """The orders to beat. Random alone is too easy, since removing an empty token changes nothing."""
@@ -166,7 +167,7 @@ def _score(
     # Every ranking breaks its ties alike, so a flat heatmap scores exactly as chance does.
     chance = rng.random(probe.occupied.shape)
     rankings = {} if probe.attention is None else {"attention": probe.attention}
-    if probe.team.blueprint.encoder == "eda3":
+    if probe.team.blueprint.encoder_is(EDA3):
         rankings[CLASS] = mean_heatmaps(probe.policy, probe.observations)[0]
     rankings |= {
         "occlusion": probe.occlusion,

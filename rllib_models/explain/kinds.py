@@ -16,8 +16,9 @@ from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING
 from rllib_models.explain.skipping import NotApplicable, collect_game
 from rllib_models.explain.verdicts import Verdict, side
-from rllib_models.networks.team import Policy
-from rllib_models.team import Heatmap, Team, heatmaps
+from rllib_models.networks.eda3 import EDA3
+from rllib_models.networks.policy import Policy
+from rllib_models.play.team import Heatmap, Team, heatmaps
 
 CELL_KINDS = ("object", "coworker", "roamer", "wall", "self")
 
@@ -85,7 +86,7 @@ class ClassAttention:
 
 def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
     """For the cells of the collection game, or the entities of a vector. Heads are averaged."""
-    if team.blueprint.encoder != "eda3":
+    if not team.blueprint.encoder_is(EDA3):
         raise NotApplicable("Only eDA3 has class attention.")
     weights: Arrays = {}
     swap = np.full((2, *decisions.alive.shape), np.nan)  # class, then standard

@@ -1,6 +1,5 @@
 """Whether a receiver acts on a message: hold all else, and put another message in its place."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,15 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from rllib_models.explain.costs import ENTRIES_AT_ONCE, affordable
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
-from rllib_models.networks.team import Steps
-from rllib_models.team import Team
+from rllib_models.networks.channel import Steps
+from rllib_models.play.team import Team
 
 REPLACEMENTS = 8
 FEWEST_DECISIONS = 16
@@ -84,7 +82,7 @@ class Listening:
 def gates(team: Team, decisions: Decisions) -> dict[str, Interval]:
     """Each receiver's σ: 0 takes the sender's observation, and 1 its hidden message."""
     if "gate" not in decisions.traces:
-        raise NotApplicable("The team has no channel.")
+        raise NotApplicable("The team has no gate.")
     sigma = np.where(decisions.alive, decisions.traces["gate"], np.nan).T
     return {a: over_episodes(x, decisions.episode) for a, x in zip(team.agents, sigma, strict=True)}
 
@@ -96,7 +94,7 @@ def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) 
     """
     rng, count = np.random.default_rng(seed), len(team.agents)
     sent = senders(team, decisions)
-    trials = affordable(team.blueprint) // REPLACEMENTS
+    trials = affordable(team) // REPLACEMENTS
     most = min(most, max(FEWEST_DECISIONS, trials // count))
     rows = np.sort(rng.permutation(len(sent))[:most])
     each = min(count, max(1, trials // len(rows)))
@@ -110,7 +108,8 @@ def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) 
     parts = (slice(first, first + size) for first in range(0, len(rows), size))
     found = [_replace_each(team, decisions, rows[part], tried[part], rng) for part in parts]
     scores = np.concatenate(found, 1)
-    named = {"attention": decisions.traces["listening"][rows].mean(1)}
+    weights = decisions.traces.get("listening")
+    named = {} if weights is None else {"attention": weights[rows].mean(1)}
     named |= dict(zip(("change", "flips", "influence"), scores, strict=True))
     values = {name: np.where(arrived & tried[:, None], x, np.nan) for name, x in named.items()}
     return Listening(team.agents, decisions.episode[rows], values)
@@ -126,43 +125,20 @@ def _replace_each(
     donors = draw_donors(senders(team, decisions), len(repeated), rng, repeated)
     for sender in np.flatnonzero(tried.any(0)):
         replaced = np.broadcast_to(np.arange(count) == sender, donors.shape)
-        thought = actor.think(replace_messages(steps, replaced, decisions, donors), memory)
+        edited = replace_messages(steps, replaced, decisions, donors)
+        preferences = actor.forward(edited, memory).preferences
         for receiver, policy in enumerate(team.network.policies):
             real = torch.from_numpy(decisions.preferences[receiver][rows]).double()[:, None]
-            other = thought.preferences[receiver].double().unflatten(0, (len(rows), -1))
-            if (log_std := getattr(policy.head, "log_std", None)) is None:
-                found = discrete_scores(real, other)
-            else:
-                found = gaussian_scores(real, other, log_std.detach().exp())
-            scores[:, :, receiver, sender] = torch.stack(found).numpy()
+            other = preferences[receiver].double().unflatten(0, (len(rows), -1))
+            scores[:, :, receiver, sender] = torch.stack(policy.head.compare(real, other)).numpy()
     return scores
-
-
-def discrete_scores(real: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Change, flips, influence `[n]` from logits `[n, 1, action]` and `[n, message, action]`."""
-    p = other.softmax(-1)
-    change = (p - real.softmax(-1)).abs().sum(-1).mean(1) / 2
-    flips = (other.argmax(-1) != real.argmax(-1)).double().mean(1)
-    influence = (p.xlogy(p) - p.xlogy(p.mean(1, keepdim=True))).sum(-1).mean(1)
-    return change, flips, influence.clamp(min=0)
-
-
-def gaussian_scores(real: Tensor, other: Tensor, std: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The same from means. An action flips if it moves by more than one deviation.
-
-    The mixture over messages has no closed form, so influence is measured from the Gaussian with
-    the same mean and variances. That is an upper bound, and still 0 for a deaf receiver.
-    """
-    distance = ((other - real) / std).norm(dim=-1)
-    influence = (other.var(1, correction=0) / std**2).log1p().sum(-1) / 2
-    return torch.erf(distance / math.sqrt(8)).mean(1), (distance > 1).double().mean(1), influence
 
 
 def senders(team: Team, decisions: Decisions) -> NDArray:
     """`[decision, sender]`: whose message was due to arrive."""
-    if team.blueprint.tarmac is None or "listening" not in decisions.traces:
+    if team.network.link is None or team.blueprint.encoder is None:
         raise NotApplicable("The team's agents send each other no messages.")
-    return decisions.alive & (decisions.age > team.blueprint.tarmac.delay)[:, None]
+    return decisions.alive & (decisions.episode_step >= team.network.link.latency)[:, None]
 
 
 def draw_donors(
@@ -180,16 +156,12 @@ def draw_donors(
 def replace_messages(steps: Steps, replaced: NDArray, source: Decisions, donors: NDArray) -> Steps:
     """Where `replaced` `[env, sender]`, what arrives is what did in `source`'s rows `donors`."""
     each, mask = np.arange(donors.shape[1]), torch.tensor(replaced)
-    o = torch.from_numpy(source.traces["observation"][donors, each])
     h = torch.from_numpy(source.traces["message"][donors, :, each]).transpose(1, 2)
-    zero = torch.zeros(())
-    draws = {
-        "gain": (~mask).float()[None],
-        "observation_noise": o[None].where(
-            mask[..., None], steps.draws.get("observation_noise", zero)
-        ),
-        "message_noise": h[None].where(
-            mask[:, None, :, None], steps.draws.get("message_noise", zero)
-        ),
-    }
+    zero, draws = torch.zeros(()), {"gain": (~mask).float()[None]}
+    arrived = {"message_noise": (h, mask[:, None])}
+    if "observation" in source.traces:
+        o = torch.from_numpy(source.traces["observation"][donors, each])
+        arrived["observation_noise"] = o, mask
+    for name, (donated, where) in arrived.items():
+        draws[name] = donated[None].where(where[..., None], steps.draws.get(name, zero))
     return steps._replace(draws=steps.draws | draws)

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rllib_models.evaluation import Episodes, batches
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.costs import HISTORY_TEAM_BYTES
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable, collect_game
+from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.metering import weight_bytes
-from rllib_models.team import Team, heatmaps
+from rllib_models.play.evaluation import batches
+from rllib_models.play.loop import Episodes
+from rllib_models.play.team import Team, heatmaps
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Development:
 def positional_attention(team: Team) -> list[NDArray]:
     """For each agent, `[head, row, col]`. It does not depend on the observation."""
     policies = team.network.policies
-    if team.blueprint.encoder != "eda3" or any(len(policy.shape) != 3 for policy in policies):
+    if not team.blueprint.encoder_is(EDA3) or any(len(policy.shape) != 3 for policy in policies):
         raise NotApplicable("It needs eDA3's positional attention over a grid.")
     blanks = ((policy, np.zeros((1, *policy.shape), np.float32)) for policy in policies)
     return [heatmaps(policy, blank)["positional"].weights[0] for policy, blank in blanks]
@@ -86,7 +88,7 @@ def territories(
             count(batch)
         count(batch)
 
-    positional = positional_attention(team) if team.blueprint.encoder == "eda3" else None
+    positional = positional_attention(team) if team.blueprint.encoder_is(EDA3) else None
     correlation = None
     if positional and game.config.view == "relative":
         tokens = team.network.policies[0].encoder.tokens

@@ -10,10 +10,9 @@ from torch import Tensor
 from collectgame.layout import Layout
 from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import background, default_tokens
-from rllib_models.explain.costs import ENTRIES_AT_ONCE, FLAGS_AT_ONCE, batch_size, probes_alone
+from rllib_models.explain.costs import ENTRIES_AT_ONCE, FLAGS_AT_ONCE, batch_size
 from rllib_models.explain.decisions import Decisions
-from rllib_models.networks.tarmac import TarMAC
-from rllib_models.team import Team
+from rllib_models.play.team import Team
 
 GRADIENT_STEPS = 16
 ROUNDING = 6
@@ -25,7 +24,7 @@ def usual_temperature(team: Team, decisions: Decisions) -> float:
 
     Action values come in the game's own units, so no fixed T would suit every game.
     """
-    if team.blueprint.head.kind == "ppo":
+    if team.blueprint.head.is_policy:
         return 1.0
     spreads = [q[decisions.alive[:, i]].std(-1) for i, q in enumerate(decisions.preferences)]
     return float(f"{np.median(np.concatenate(spreads)):.2g}") or 1.0
@@ -43,7 +42,7 @@ class Probe:
         self.team, self.agent, self.decisions = team, agent, decisions
         self.layout, self.temperature = layout, temperature
         self.policy = policy = team.network.policies[agent]
-        self.alone = probes_alone(team.blueprint)
+        self.alone = team.network.responds()
         """Whether a pass needs this agent only, and not its whole team."""
         self.observations = own_part(decisions.observations[:, agent], policy.shape)
         self.rows = np.arange(len(self.observations))
@@ -111,21 +110,18 @@ class Probe:
             slots = steps.observations[0].to(observations.dtype)
             own_part(slots[:, self.agent], self.policy.shape)[:] = observations
             result = self.team.network(steps._replace(observations=slots[None]), memory)
-            preferences = self.policy.head(result.features[self.agent][0])
+            preferences = result.preferences[self.agent]
         real = torch.from_numpy(self.decisions.preferences[self.agent][rows])
-        if (log_std := getattr(self.policy.head, "log_std", None)) is not None:
-            return torch.exp(-(((preferences - real) / log_std.exp()) ** 2).sum(-1) / 2)
-        p = (preferences / self.temperature).softmax(-1)
-        return p.gather(-1, real.argmax(-1, keepdim=True)).squeeze(-1)
+        return self.policy.head.support(preferences, real, self.temperature)
 
     def _respond(self, rows: NDArray, observations: Tensor) -> Tensor:
-        network, decisions, agent = self.team.network, self.decisions, self.agent
-        assert isinstance(network, TarMAC)
-        state = decisions.memory["state"][rows, agent] * (decisions.age[rows, None] > 0)
+        decisions, agent = self.decisions, self.agent
+        state = decisions.memory["state"][rows, agent] * (decisions.episode_step[rows, None] > 0)
         trace = decisions.traces.get("heard")
         heard = None if trace is None else torch.from_numpy(trace[rows, agent])
+        assert self.policy.core
         features = self.policy.encode(observations).features
-        return network.respond(agent, features, torch.from_numpy(state), heard)
+        return self.policy.core.respond(features, torch.from_numpy(state), heard)
 
     def _batches(self, items: NDArray, cost: int = 1) -> list[NDArray]:
         entries = self.background.size if self.alone else self.decisions.observations[0].size

@@ -11,12 +11,13 @@ import torch
 from numpy.typing import NDArray
 
 from collectgame.batched import BatchedGame, Mask, Outcome
-from rllib_models.actor import Actor, Thought
-from rllib_models.evaluation import Episodes
 from rllib_models.explain.decisions import Decisions, each_array, joined
 from rllib_models.explain.listening import draw_donors, replace_messages, senders
-from rllib_models.networks.team import Steps, Tensors
-from rllib_models.team import Team
+from rllib_models.networks.channel import Steps, Tensors
+from rllib_models.networks.team import TeamPass
+from rllib_models.play.actor import Actor
+from rllib_models.play.loop import Episodes
+from rllib_models.play.team import Team
 
 
 def play_side_by_side(
@@ -118,12 +119,15 @@ class _Listeners(Actor):
         """All variants explore alike, or luck would show as an effect of the channel."""
         return joined([self.parts[0].draw(sampler, *shape)] * len(self.parts))
 
-    def think(self, steps: Steps, memory: Tensors | None = None) -> Thought:
+    def forward(self, steps: Steps, memory: Tensors | None = None) -> TeamPass:
         if not self.source:
-            return super().think(steps, memory)
+            return super().forward(steps, memory)
         copied = Steps(*each_array(lambda x: x[:, self.envs], steps))
         donors = draw_donors(self.sent, self.num_envs, self.channel)[self.envs]
-        edited = replace_messages(copied, self.replaced, self.source, donors)
-        thought = super().think(edited, memory)
-        own = [x[rows] for x, rows in zip(thought.preferences, self.reads, strict=True)]
-        return thought._replace(preferences=own)
+        return super().forward(replace_messages(copied, self.replaced, self.source, donors), memory)
+
+    def preferences(self, forward: TeamPass) -> list[NDArray]:
+        every = super().preferences(forward)
+        return (
+            [x[rows] for x, rows in zip(every, self.reads, strict=True)] if self.source else every
+        )

@@ -13,7 +13,7 @@ from collectgame.collect.game import CollectGame
 from collectgame.settings import Settings, UsageError, suggest
 from collectgame.yaml_file import read_yaml
 from rllib_models.explain.skipping import NotApplicable, collect_game
-from rllib_models.team import Heatmap, Team, heatmaps, split
+from rllib_models.play.team import Heatmap, Team, heatmaps, split
 
 PAPER_CASES = tuple(sorted((Path(__file__).parent / "cases").glob("*.yaml")))
 OBSERVER, FLOOR, OBJECT, COWORKER, ROAMER = "@", ".", "*", "C", "?"
@@ -95,10 +95,10 @@ def stage(team: Team, situation: Situation) -> Staged:
 
     observations, actor = game.observe(), team.make_actor(1, 0)
     decision = actor.decide(actor.steps(observations, game.alive(), game.positions()))
-    attention, tokens = decision.thought.result.attention[index], policy.encoder.tokens
+    attention, tokens = decision.forward.attention[index], policy.encoder.tokens
     if attention is None or tokens is None or len(tokens.shape) != 2:
         raise NotApplicable(f"{team.blueprint.encoder} has no attention over the grid to show.")
-    found = heatmaps(policy, observations[:, index]) | {"standard": split(policy, attention[0])}
+    found = heatmaps(policy, observations[:, index]) | {"standard": split(policy, attention)}
     return Staged(
         situation.title,
         agent,
@@ -106,7 +106,7 @@ def stage(team: Team, situation: Situation) -> Staged:
         observations[0, index],
         game.channel_kinds(agent),
         int(decision.actions[0, index]),
-        decision.thought.preferences[index][0].numpy(),
+        decision.preferences[index][0],
         {kind: Heatmap(h.weights[0], h.on_saliency[0]) for kind, h in found.items()},
         int((tokens.owner[0, :, 0] == 0).sum()),
     )
@@ -149,8 +149,9 @@ def _cast(
             free = [name for name in parts.get(mark, ()) if cells[name] is None]
             if not free:
                 raise NotApplicable(
-                    f"Nobody is left to play {mark!r}: the game has {len(game.agents)} "
-                    f"collectors, the observer among them, and {len(game.roamers)} roamers."
+                    f"The situation draws more of {mark!r} than the game can supply. It has "
+                    f"{len(game.agents)} collectors, counting the observer, and "
+                    f"{len(game.roamers)} roamers."
                 )
             cells[free[0]] = cell
     return cells

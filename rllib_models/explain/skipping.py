@@ -2,7 +2,7 @@
 
 from collectgame.collect.game import CollectGame
 from collectgame.settings import UsageError
-from rllib_models.team import Team
+from rllib_models.play.team import Team
 
 
 class NotApplicable(UsageError):

@@ -8,13 +8,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from collectgame.settings import UsageError
-from rllib_models.evaluation import evaluate
 from rllib_models.explain.decisions import Arrays, Decisions
 from rllib_models.explain.intervals import Interval, difference, interval
 from rllib_models.explain.side_by_side import play_side_by_side
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
-from rllib_models.team import Team
+from rllib_models.play.evaluation import evaluate
+from rllib_models.play.team import Team
 
 SILENT = "trained without"
 
@@ -87,8 +87,7 @@ def usefulness(
 
     `cut` is a `max_cycles` for these episodes alone.
     """
-    core = team.blueprint.core
-    if core is None or not _has_channel(team):
+    if (link := team.network.link) is None:
         raise NotApplicable("The team has no channel.")
     if not episodes:
         raise NotApplicable(
@@ -97,9 +96,9 @@ def usefulness(
         )
     shorter = {"env_config": {"max_cycles": cut} if cut else {}}
     team = team.under(shorter)
-    talks = team.blueprint.tarmac is not None and len(team.agents) > 1
-    own = {name: getattr(core, name) for name in ("noise", "dropout")[: 1 + talks]}
-    loud = max(1.0, 2 * core.noise)  # a hidden message lies within ±1
+    talks = len(team.agents) > 1
+    own = {name: getattr(link.conditions, name) for name in ("noise", "dropout")[: 1 + talks]}
+    loud = max(1.0, 2 * link.conditions.noise)  # a hidden message lies within ±1
     levels = {"noise": (0, loud / 4, loud / 2, loud), "dropout": (0, 0.5, 0.75, 1)}
     channels = [(name, x) for name in own for x in levels[name] if x != own[name]]
     variants = [team, *(team.under({"channel": {name: x}}) for name, x in channels)]
@@ -124,17 +123,12 @@ def usefulness(
 
 def check_silent(team: Team, silent: Team) -> None:
     """Refuse a control that has a channel, or whose returns come from another game."""
-    if not _has_channel(team):
+    if not team.network.link:
         raise UsageError(f"{team.path} has no channel, so it needs no silent team beside it.")
-    if _has_channel(silent):
+    if silent.network.link:
         raise UsageError(f"{silent.path} has a channel. Give a team trained with message: none.")
     if silent.description.game != team.description.game:
         raise UsageError(
             f"{silent.path} was trained on another game or other settings than {team.path}, so "
             "their returns cannot be compared. Train it with the same env and env_config."
         )
-
-
-def _has_channel(team: Team) -> bool:
-    core = team.blueprint.core
-    return core is not None and core.message != "none"

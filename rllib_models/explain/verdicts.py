@@ -1,11 +1,12 @@
-"""Plain words from intervals. Nothing is claimed while an interval holds its bar."""
+"""Plain words from intervals. A check passes or fails only if its whole confidence interval lies on
+one side of the threshold. Otherwise it is undecided."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from rllib_models.explain.intervals import Interval
 
-Outcome = Literal["passed", "failed", "undecided"]
+CheckResult = Literal["passed", "failed", "undecided"]
 
 
 class Verdict(NamedTuple):
@@ -21,7 +22,7 @@ class Check(NamedTuple):
     must_be: Literal["above", "below"]
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> CheckResult:
         found = side(self.value, self.bar)
         return "undecided" if found is None else "passed" if found == self.must_be else "failed"
 

@@ -7,20 +7,31 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
-from torch import nn
 
 from collectgame.batched import BatchedGame
 from collectgame.registry import import_object
 from collectgame.settings import Settings, UsageError
+from rllib_models.networks import heads
 from rllib_models.networks.baselines import CNN, MLP
+from rllib_models.networks.channel import Channel, Conditions
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.encoder import Encoder
-from rllib_models.networks.heads import DQNHead, IQNHead, PPOHead
-from rllib_models.networks.relay import Flatten, Relay, RelayCore, RelaySettings
-from rllib_models.networks.tarmac import ChannelSettings, Talker, TarMAC, TarMACSettings
-from rllib_models.networks.team import Policy, TeamNetwork
+from rllib_models.networks.policy import Policy
+from rllib_models.networks.relay import Flatten, Relay
+from rllib_models.networks.tarmac import TarMAC
+from rllib_models.networks.team import TeamNetwork
 
-ENCODERS: dict[str, type[EDA3 | CNN | MLP]] = {"eda3": EDA3, "cnn": CNN, "mlp": MLP}
+ENCODERS: dict[str, type[Encoder]] = {"eda3": EDA3, "cnn": CNN, "mlp": MLP}
+CHANNELS: dict[str, type[Channel]] = {"tarmac": TarMAC, "relay": Relay}
+MODELS = ENCODERS | CHANNELS
+
+
+def model_class(name: str) -> Any:
+    """One of `MODELS`, or what "package.module:name" names."""
+    cls = MODELS.get(name) or import_object(name)
+    if not (isinstance(cls, type) and issubclass(cls, Encoder | Channel)):
+        raise UsageError(f"{name} is not a subclass of rllib_models.Encoder or Channel.")
+    return cls
 
 
 class Actions(Settings):
@@ -62,6 +73,25 @@ class Agent(Settings):
     shape: tuple[int, ...]
     actions: Actions
     encoder_config: dict[str, Any]
+    encoder_defaults: dict[str, Any] = {}
+    """For a subclass of one of our encoders, what it inherits."""
+
+
+class ChannelSpec(Settings):
+    name: str
+    """One of `CHANNELS`, or "package.module:Channel"."""
+    config: dict[str, Any]
+    defaults: dict[str, Any] = {}
+    """For a subclass of one of our channels, what it inherits."""
+    conditions: Conditions = Conditions()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All of them, as a user would write them."""
+        conditions = {
+            key: getattr(self.conditions, key) for key in model_class(self.name).conditions
+        }
+        return conditions | self.defaults | self.config
 
 
 class Head(Settings):
@@ -73,12 +103,17 @@ class Head(Settings):
     state_size: int = 0
     """Of the global state, if the critic reads it."""
 
-    def build(self, width: int, actions: Actions) -> nn.Module:
-        if self.kind == "ppo":
-            continuous = actions.shape is not None
-            return PPOHead(width, actions.size, self.hiddens, continuous, self.state_size)
-        q = DQNHead(width, actions.size, self.hiddens, self.dueling)
-        return q if self.kind == "dqn" else IQNHead(q, width, self.cosines, self.quantiles)
+    @property
+    def is_policy(self) -> bool:
+        """Whether it gives probabilities, and not action values."""
+        return self.kind == "ppo"
+
+    def build(self, width: int, actions: Actions) -> heads.Head:
+        if self.is_policy:
+            cls = heads.ActorCritic if actions.shape is None else heads.GaussianActorCritic
+            return cls(width, actions.size, self.hiddens, self.state_size)
+        q = heads.DQNHead(width, actions.size, self.hiddens, self.dueling)
+        return q if self.kind == "dqn" else heads.IQNHead(q, width, self.cosines, self.quantiles)
 
 
 class Blueprint(Settings):
@@ -86,8 +121,16 @@ class Blueprint(Settings):
     encoder: str | None
     """One of `ENCODERS`, or "package.module:Encoder". The relay has none."""
     head: Head
-    tarmac: TarMACSettings | None = None
-    relay: RelaySettings | None = None
+    channel: ChannelSpec | None = None
+
+    def encoder_is(self, cls: type[Encoder]) -> bool:
+        return self.encoder is not None and issubclass(model_class(self.encoder), cls)
+
+    @property
+    def imported(self) -> list[str]:
+        """The user's classes that it names."""
+        names = self.encoder, self.channel and self.channel.name
+        return [name for name in names if name and name not in MODELS]
 
     @property
     def owners(self) -> list[Agent]:
@@ -102,27 +145,29 @@ class Blueprint(Settings):
             for owner in self.owners
         }
 
-    @property
-    def core(self) -> TarMACSettings | RelaySettings | None:
-        return self.tarmac or self.relay
-
     def with_channel(self, changes: Mapping[str, Any]) -> "Blueprint":
         """The same weights under other noise, dropout, range or delay."""
         if not changes:
             return self
-        ChannelSettings.parse(changes, "channel")
-        name = "relay" if self.relay else "tarmac"
-        if (core := self.core) is None:
+        Conditions.parse(changes, "channel")
+        if self.channel is None:
             raise UsageError(f"This team has no channel, so it takes no {', '.join(changes)}.")
-        return self.model_copy(update={name: core.parse({**dict(core), **changes}, "channel")})
+        if idle := changes.keys() - model_class(self.channel.name).conditions:
+            raise UsageError(f"channel: {self.channel.name} takes no {', '.join(sorted(idle))}.")
+        conditions = Conditions.parse({**dict(self.channel.conditions), **changes}, "channel")
+        changed = self.channel.model_copy(update={"conditions": conditions})
+        return self.model_copy(update={"channel": changed})
+
+    def as_given(self) -> dict[str, Any]:
+        """In JSON values, less the inherited defaults, which older records lack."""
+        inherited: Any = {"agents": {"__all__": {"encoder_defaults"}}, "channel": {"defaults"}}
+        return self.model_dump(mode="json", exclude=inherited)
 
     def differences(self, other: "Blueprint") -> list[str]:
         """The parts in which two teams' weights cannot stand in for each other."""
-        channel = set(ChannelSettings.model_fields)
-        ours, theirs = (
-            blueprint.model_dump(mode="json", exclude={"tarmac": channel, "relay": channel})
-            for blueprint in (self, other)
-        )
+        ours, theirs = self.as_given(), other.as_given()
+        for given in (ours, theirs):
+            (given["channel"] or {}).pop("conditions", None)
         return [part for part in ours if ours[part] != theirs[part]]
 
     def check_fits(self, game: BatchedGame) -> None:
@@ -139,33 +184,45 @@ class Blueprint(Settings):
                 )
 
     def build_policy(self, agent: Agent) -> Policy:
-        encoder = self.build_encoder(agent)
-        core: Talker | RelayCore | None = None
-        if self.tarmac:
-            longest = max(math.prod(sender.shape) for sender in self.agents)
-            core = Talker(encoder.width, longest, self.tarmac)
-        elif self.relay:
-            core = RelayCore(encoder.width, self.relay)
+        encoder, core = self.build_encoder(agent), None
+        if channel := self.channel:
+            sizes = [encoder.width, max(math.prod(sender.shape) for sender in self.agents)]
+            core = _built(channel.name, sizes, channel.config, channel.defaults)
         head = self.head.build((core or encoder).width, agent.actions)
         return Policy(agent.shape, encoder, core, head)
-
-    def connect(self, owned: Mapping[str, Policy]) -> TeamNetwork:
-        """The team made of the owners' policies. It uses their weights and copies none."""
-        policies = [owned[agent.policy] for agent in self.agents]
-        if self.tarmac:
-            return TarMAC(policies, [agent.team for agent in self.agents], self.tarmac)
-        return Relay(policies, self.relay) if self.relay else TeamNetwork(policies)
 
     def build_encoder(self, agent: Agent) -> Encoder:
         if self.encoder is None:
             return Flatten(agent.shape)
-        cls = ENCODERS.get(self.encoder) or import_object(self.encoder)
-        if not (isinstance(cls, type) and issubclass(cls, Encoder)):
-            raise UsageError(f"{self.encoder} is not a subclass of rllib_models.Encoder.")
-        encoder = cls(agent.shape, **agent.encoder_config)
-        if not hasattr(encoder, "width"):
-            raise UsageError(f"{self.encoder} must set self.width to its number of features.")
-        return encoder
+        return _built(self.encoder, [agent.shape], agent.encoder_config, agent.encoder_defaults)
+
+    def connect(self, owned: Mapping[str, Policy]) -> TeamNetwork:
+        """The team made of the owners' policies. It uses their weights and copies none."""
+        policies = [owned[agent.policy] for agent in self.agents]
+        conditions = self.channel.conditions if self.channel else Conditions()
+        return TeamNetwork(policies, [agent.team for agent in self.agents], conditions)
+
+
+def from_format_1(model: Mapping[str, Any]) -> dict[str, Any]:
+    """A blueprint's JSON values, from before there were users' channels and `activation`."""
+    today = {key: value for key, value in model.items() if key not in CHANNELS} | {"channel": None}
+    for name in filter(model.get, CHANNELS):
+        config = dict(model[name])
+        conditions = {key: config.pop(key, usual) for key, usual in Conditions()}
+        today["channel"] = {"name": name, "config": config, "conditions": conditions}
+    if activation := {"eda3": "gelu", "cnn": "relu", "mlp": "relu"}.get(model["encoder"]):
+        today["agents"] = [
+            agent | {"encoder_config": agent["encoder_config"] | {"activation": activation}}
+            for agent in model["agents"]
+        ]
+    return today
+
+
+def _built(name: str, sizes: list[Any], config: dict[str, Any], defaults: dict[str, Any]) -> Any:
+    module = model_class(name).build(*sizes, config=config, defaults=defaults)
+    if not hasattr(module, "width"):
+        raise UsageError(f"{name} must set self.width to its number of features.")
+    return module
 
 
 def _finite(bound: float) -> float | None:

@@ -9,17 +9,25 @@ from pydantic import model_validator
 
 from collectgame.batched import BatchedGame
 from collectgame.layout import Layout
-from collectgame.registry import import_object
-from collectgame.settings import Settings, UsageError, suggest
-from rllib_models.networks.blueprint import ENCODERS, Actions, Agent, Blueprint, Head
+from collectgame.settings import Settings, UsageError, located, suggest
+from rllib_models.networks.blueprint import (
+    CHANNELS,
+    ENCODERS,
+    MODELS,
+    Actions,
+    Agent,
+    Blueprint,
+    ChannelSpec,
+    Head,
+    model_class,
+)
+from rllib_models.networks.channel import Channel, Conditions
 from rllib_models.networks.footprint import check_weights_fit
-from rllib_models.networks.relay import RelaySettings
+from rllib_models.networks.relay import Relay
 from rllib_models.networks.size_settings import MODEL_CONFIG
-from rllib_models.networks.tarmac import TarMACSettings
 
-CORES = ("tarmac", "relay")
-WITH_LAYOUT = ("eda3", "cnn")
-"""The encoders that take defaults from the game's layout."""
+FROM_LAYOUT = {"patch_size", "background", "entities"}
+"""The settings whose defaults come from the game."""
 REPLACEMENTS = {
     "fcnet_hiddens": "custom_model: mlp with custom_model_config: {hiddens: [...]}",
     "conv_filters": "custom_model: cnn with custom_model_config: {channels: [...]}",
@@ -42,7 +50,7 @@ class ModelSettings(Settings):
         return values
 
 
-class TalkingSettings(TarMACSettings):
+class TalkingSettings(Settings):
     encoder: str | None = None
     encoder_config: dict[str, Any] = {}
 
@@ -52,39 +60,41 @@ def design_team(
 ) -> Blueprint:
     """Every default is written out, so a saved team does not change when a default does."""
     settings = ModelSettings.parse(model, "model")
-    name = _name(game, settings.custom_model, "model.custom_model", (*ENCODERS, *CORES))
-    if name in CORES and head.kind != "ppo":
+    name = _name(game, settings.custom_model, "model.custom_model", tuple(MODELS))
+    if is_channel(name) and not head.is_policy:
         raise UsageError(f"model.custom_model: {name} is recurrent. Train it with run: TeamPPO.")
-    if head.kind != "ppo" and any(isinstance(s, Box) for s in game.action_spaces.values()):
+    if not head.is_policy and any(isinstance(s, Box) for s in game.action_spaces.values()):
         raise UsageError(
             f"{game.name} has continuous actions here, which Q-learning cannot choose. "
             "Use discrete actions, or run: TeamPPO."
         )
 
     encoder: str | None = name
-    config, where, core = settings.custom_model_config, MODEL_CONFIG, {}
-    if name == "tarmac":
-        talking = TalkingSettings.parse(config, MODEL_CONFIG)
-        encoder = _name(game, talking.encoder, f"{MODEL_CONFIG}.encoder", tuple(ENCODERS))
-        config, where = talking.encoder_config, f"{MODEL_CONFIG}.encoder_config"
-        core = {"tarmac": talking.model_dump(exclude={"encoder", "encoder_config"})}
-        if talking.range is not None and game.positions() is None:
-            raise UsageError(
-                f"{MODEL_CONFIG}.range: {game.name} has no positions. Leave range unset."
-            )
-    elif name == "relay":
-        encoder, core = None, {"relay": RelaySettings.parse(config, MODEL_CONFIG).model_dump()}
+    config, where, channel = settings.custom_model_config, MODEL_CONFIG, None
+    if is_channel(name) and issubclass(model_class(name), Relay):
+        encoder, channel = None, _channel(game, name, config, ())
         if len(game.agents) > 1:
             raise UsageError(
-                f"model.custom_model: relay is for one agent, and {game.name} has "
+                f"model.custom_model: {name} is for one agent, and {game.name} has "
                 f"{len(game.agents)}. Use tarmac."
             )
+    elif is_channel(name):
+        channel = _channel(game, name, config, tuple(TalkingSettings.model_fields))
+        talking = TalkingSettings.parse(_among(config, TalkingSettings.model_fields), MODEL_CONFIG)
+        encoder = _name(game, talking.encoder, f"{MODEL_CONFIG}.encoder", tuple(ENCODERS))
+        config, where = talking.encoder_config, f"{MODEL_CONFIG}.encoder_config"
+        if is_channel(encoder):
+            raise UsageError(f"{MODEL_CONFIG}.encoder: {encoder} is a Channel. Name an Encoder.")
 
-    config_for = cache(lambda layout: _encoder_config(layout, encoder, config, where))
+    config_for = cache(
+        lambda layout: _config(encoder, config, where, layout) if encoder else ({}, {})
+    )
+    fields = getattr(encoder and model_class(encoder).settings_class, "model_fields", {})
     agents: list[Agent] = []
     for agent, team in zip(game.agents, game.teams, strict=True):
         shape, actions = game.observation_spaces[agent].shape, Actions.of(game.action_spaces[agent])
         alike = (a.name for a in agents if (a.team, a.shape, a.actions) == (team, shape, actions))
+        given, inherited = config_for(game.layout(agent) if FROM_LAYOUT & set(fields) else None)
         agents.append(
             Agent(
                 name=agent,
@@ -92,13 +102,21 @@ def design_team(
                 policy=next(alike, agent) if share_weights else agent,
                 shape=shape,
                 actions=actions,
-                encoder_config=config_for(game.layout(agent) if encoder in WITH_LAYOUT else None),
+                encoder_config=given,
+                encoder_defaults=inherited,
             )
         )
-    blueprint = Blueprint.parse({"agents": agents, "encoder": encoder, "head": head, **core})
+    blueprint = Blueprint(agents=tuple(agents), encoder=encoder, head=head, channel=channel)
     # This also runs the networks once, so that a wrong pairing shows now and not inside a trial.
     check_weights_fit(blueprint)
     return blueprint
+
+
+def is_channel(name: str) -> bool:
+    if ":" not in name:
+        return name.lower() in CHANNELS
+    with located("model.custom_model"):
+        return issubclass(model_class(name), Channel)
 
 
 def _name(game: BatchedGame, name: str | None, where: str, choices: tuple[str, ...]) -> str:
@@ -115,19 +133,49 @@ def _name(game: BatchedGame, name: str | None, where: str, choices: tuple[str, .
     return name.lower()
 
 
-def _encoder_config(
-    layout: Layout | None, encoder: str | None, config: dict[str, Any], where: str
-) -> dict[str, Any]:
-    if encoder is None:
-        return {}
-    if encoder not in ENCODERS:
-        signature = inspect.signature(import_object(encoder))
-        try:
-            signature.bind((), **config)
-        except TypeError as error:
-            raise UsageError(f"{where}: {encoder}{signature} {error}.") from None
-        return config
-    settings = ENCODERS[encoder].settings_class
-    wanted = {"patch_size", "background", "entities"} & set(settings.model_fields)
-    suggested = {name: getattr(layout, name) for name in wanted} if layout else {}
-    return settings.parse(suggested | config, where).model_dump(mode="json")
+def _channel(
+    game: BatchedGame, name: str, config: dict[str, Any], others: tuple[str, ...]
+) -> ChannelSpec:
+    """`others` are the keys of `config` that are for neither the channel nor its conditions."""
+    known = model_class(name).conditions
+    conditions = Conditions.parse(_among(config, known), MODEL_CONFIG)
+    if conditions.range is not None and game.positions() is None:
+        raise UsageError(f"{MODEL_CONFIG}.range: {game.name} has no positions. Leave range unset.")
+    own = _among(config, config.keys() - {*known, *others})
+    given, inherited = _config(name, own, MODEL_CONFIG, beside=(*known, *others))
+    return ChannelSpec(name=name, config=given, defaults=inherited, conditions=conditions)
+
+
+def _config(
+    name: str,
+    config: dict[str, Any],
+    where: str,
+    layout: Layout | None = None,
+    beside: tuple[str, ...] = (),
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of a model's class, and the defaults that it inherits from one of ours."""
+    cls = model_class(name)
+    signature, sizes = inspect.signature(cls), [0] * (2 if issubclass(cls, Channel) else 1)
+    fields = getattr(cls.settings_class, "model_fields", {})
+    parents = [
+        inspect.getfullargspec(c.__init__) for c in cls.__mro__ if fields and "__init__" in vars(c)
+    ]
+    arguments = [n for p in parents for n in (*p.args[1 + len(sizes) :], *p.kwonlyargs)]
+    named = [*arguments, *fields, *beside]
+    for key in sorted(config.keys() - set(named)) if fields else ():
+        raise UsageError(f"{where}: unknown setting {key!r} of {name}. {suggest(key, named)}")
+    try:
+        signature.bind(*sizes, **config)
+    except TypeError as error:
+        raise UsageError(f"{where}: {name}{signature} {error}.") from None
+    if not fields:
+        return config, {}
+    suggested = _among(dict(layout), FROM_LAYOUT) if layout else {}
+    # What a subclass takes by name is its own to pass on.
+    given = _among(suggested, fields) | _among(config, fields.keys() - set(arguments))
+    written_out = cls.settings_class.parse(given, where).model_dump(mode="json")
+    return (written_out, {}) if name in MODELS else (config, written_out)
+
+
+def _among(values: dict[str, Any], keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in keys}

@@ -8,20 +8,27 @@ class for (1, 0).
 """
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from collectgame.layout import Entity
 from collectgame.settings import Settings, UsageError
-from rllib_models.fused.changes import Changes
-from rllib_models.fused.eda3 import eda3
-from rllib_models.fused.weights import Weights
 from rllib_models.networks.embedders import EntityEmbedder, PatchEmbedder
-from rllib_models.networks.encoder import Encoding, GridEncoder, change_finder
+from rllib_models.networks.encoder import (
+    ACTIVATIONS,
+    Activation,
+    Encoder,
+    Encoding,
+    as_dense,
+    can_tabulate,
+)
+from rllib_models.networks.stacking import declares, is_linear, is_pure
+from rllib_models.ops.bits import Bits
+from rllib_models.ops.patches import Patches, patch_finder
+from rllib_models.ops.tokens import by_place, expand, pool, scores
 
 
 class EDA3Settings(Settings):
@@ -31,6 +38,8 @@ class EDA3Settings(Settings):
     """L, the number of blocks."""
     heads: PositiveInt = 4
     mlp_width: PositiveInt = 256
+    activation: Activation = "gelu"
+    """In each block's MLP."""
     patch_size: PositiveInt = 1
     """P, for grids."""
     background: tuple[float, ...] | None = None
@@ -48,57 +57,93 @@ class EDA3Settings(Settings):
 
 
 class Block(nn.Module):
-    """A transformer block, whole or for the saliency token alone."""
+    """A pre-norm transformer block. The last one updates only the saliency token."""
 
-    def __init__(self, width: int, heads: int, mlp_width: int) -> None:
+    stackable = True
+
+    def __init__(self, settings: EDA3Settings) -> None:
         super().__init__()
-        self.heads = heads
+        width, self.heads = settings.width, settings.heads
         self.norm = nn.LayerNorm(width)
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
         self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, mlp_width), nn.GELU(), nn.Linear(mlp_width, width)
+            nn.LayerNorm(width),
+            nn.Linear(width, settings.mlp_width),
+            ACTIVATIONS[settings.activation](),
+            nn.Linear(settings.mlp_width, width),
         )
 
-    def forward(self, h: Tensor, visible: Tensor | None) -> Tensor:
-        """Update every token of `[batch, token, C]`. `visible` is `[batch, token]`."""
+    def forward(
+        self, h: Tensor, unseen: Tensor | None, patches: Patches | None, first: bool, last: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The new tokens, and the attention `[..., batch, head, token]` of the saliency token.
+
+        `h` is `[..., batch, token, C]`, or the rows of `patches`. The last block returns
+        `[..., batch, C]`. `unseen`, `[..., batch, token]`, marks tokens that get no attention.
+        """
         x = self.norm(h)
+        if last and self._can_fold():
+            saliency = x.select(-2, 0)
+            if first and patches is None and self.reads_tables():
+                saliency = saliency[..., :1, :]  # No observation has reached it yet.
+            values, attention = self._attend_folded(saliency, x, unseen, patches)
+        else:
+            values, attention = self._attend(x, unseen, patches, last)
+        h = (h.select(-2, 0) if last else expand(h, patches)) + self.out(values)
+        return h + self.mlp(h), attention
+
+    def reads_tables(self) -> bool:
+        layers = self.norm, self.query, self.key, self.value
+        return is_pure(self) or (declares(self, "stackable") and all(map(is_pure, layers)))
+
+    def _attend(
+        self, x: Tensor, unseen: Tensor | None, patches: Patches | None, last: bool
+    ) -> tuple[Tensor, Tensor]:
+        scale = (x.shape[-1] // self.heads) ** -0.5
         q, k, v = (
-            project(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for project in (self.query, self.key, self.value)
+            expand(rows, patches).unflatten(-1, (self.heads, -1)).transpose(-3, -2)
+            for rows in (self.query(x) * scale, self.key(x), self.value(x))
         )
-        mask = None if visible is None else visible[:, None, None]
-        h = h + self.out(F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2))
-        return h + self.mlp(h)
+        logits = (q[..., :1, :] if last else q) @ k.mT
+        if unseen is not None:
+            logits = logits.masked_fill(unseen[..., None, None, :], -math.inf)
+        attention = logits.softmax(-1)
+        values = (attention @ v).transpose(-3, -2).flatten(-2)
+        return values.squeeze(-2) if last else values, attention.select(-2, 0)
 
-    def probes(self, saliency: Tensor) -> Tensor:
-        """The saliency token's query, folded into the keys: `[n, C]` to `[head, n, C]`.
+    def _can_fold(self) -> bool:
+        return all(is_linear(layer) and layer.bias is None for layer in (self.key, self.value))
 
-        A token's score is then probe · z, where z is the token normalised without gain or bias.
-        The bias would add the same to every score, which the softmax ignores.
+    def _attend_folded(
+        self, saliency: Tensor, x: Tensor, unseen: Tensor | None, patches: Patches | None
+    ) -> tuple[Tensor, Tensor]:
+        """The same for one query, with no key or value computed for any token.
+
+        Both maps are linear. So q · (K x) = (Kᵀ q) · x, and the mean of V x is V times that of x.
         """
-        query = self.query(self.norm(saliency)).unflatten(-1, (self.heads, -1)).transpose(0, 1)
-        keys = self.key.weight.unflatten(0, (self.heads, -1))
-        return torch.bmm(query, keys) * (self.norm.weight / math.sqrt(query.shape[-1]))
-
-    def finish(self, saliency: Tensor, pooled: Tensor) -> Tensor:
-        """The saliency token's output `[batch, C]`, from each head's mean of z, `[head, batch, C]`.
-
-        Values are linear in z, so they are computed after the averaging: once, not once a token.
-        """
-        weight = (self.value.weight * self.norm.weight).unflatten(0, (self.heads, -1))
-        bias = self.value(self.norm.bias).view(self.heads, 1, -1)
-        values = torch.baddbmm(bias, pooled, weight.mT)
-        h = saliency + self.out(values.transpose(0, 1).flatten(1))
-        return h + self.mlp(h)
+        heads = self.heads, -1
+        q = self.query(saliency)
+        q = q.view(*q.shape[:-1], *heads).transpose(-3, -2)
+        probes = q @ torch.unflatten(self.key.weight, -2, heads) * q.shape[-1] ** -0.5
+        logits = scores(probes, x, patches)
+        if unseen is not None:
+            logits = logits.masked_fill(unseen.unsqueeze(-3), -math.inf)
+        attention = logits.softmax(-1)
+        values = pool(attention, x, patches) @ torch.unflatten(self.value.weight, -2, heads).mT
+        return values.transpose(-3, -2).flatten(-2), attention.transpose(-3, -2)
 
 
-class EDA3(GridEncoder):
-    settings_class = EDA3Settings
+class EDA3(Encoder):
+    settings_class: ClassVar[type[Settings]] = EDA3Settings
+    stackable = reads_packed = True
+    alpha = beta = 1
+    flags: Tensor
+    flagged: Tensor
 
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
-        settings = EDA3Settings.parse(values)
+        self.settings = settings = self.parse_settings(values)
         self.width = width = settings.width
         self.embedder = _embedder(shape, settings)
         self.tokens = tokens = self.embedder.tokens
@@ -110,47 +155,56 @@ class EDA3(GridEncoder):
         stds = torch.tensor([min(std, 0.02), *[std] * len(tokens)])[:, None]
         self.saliency = nn.Parameter(max(std, 0.02) * torch.randn(1, width))
         self.positions = nn.Parameter(stds * torch.randn(len(stds), width))
-        self.blocks = nn.ModuleList(
-            Block(width, settings.heads, settings.mlp_width) for _ in range(settings.depth)
-        )
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.depth))
         self.norm = nn.LayerNorm(width)
-        # Deeper blocks mix the changed patches into all the others, so nothing is left to share.
-        if len(shape) == 3 and settings.background and settings.depth == 1:
-            cell, size = settings.background, settings.patch_size
-            self.find_changes = change_finder(tuple(shape), cell, tokens.shape, size, size)
 
-    def forward(self, observations: Tensor, alpha: float = 1, beta: float = 1) -> Encoding:
-        if alpha == beta == 1 and (outputs := self.try_fused(observations)):
-            features, attention = outputs
-            return Encoding(features, attention.permute(2, 0, 1))
-        saliency, pooled, attention = self._attend(observations, alpha, beta)
-        return Encoding(self.norm(self._last.finish(saliency, pooled)), attention)
+        self.rows_per_sample = len(stds) if settings.depth > 1 else 1
+        self.find_patches = None
+        if len(shape) == 3 and settings.background:
+            self.find_patches = patch_finder(
+                tuple(shape), settings.background, settings.patch_size, placed=True
+            )
+        # A patch is never masked: that a cell is hidden is itself something to attend to.
+        flags = [None, *(entity.visible for entity in settings.entities), None][: len(stds)]
+        self.has_flags = any(flag is not None for flag in flags)
+        self.register_buffer("flags", torch.tensor([f or 0 for f in flags]), persistent=False)
+        flagged = torch.tensor([flag is not None for flag in flags])
+        self.register_buffer("flagged", flagged, persistent=False)
 
-    def fused(self, weights: Weights, changes: Changes) -> tuple[Any, ...]:
-        assert self.find_changes
-        return eda3(weights, changes, self.find_changes.empty_patch, self._last.heads)
+    def forward(self, observations: Tensor | Bits) -> Encoding:
+        patches, unseen = self._tabulate(observations), None
+        if patches is None:
+            observations = as_dense(observations, self.saliency)
+            if self.has_flags and self.alpha:
+                unseen = (observations.index_select(-1, self.flags) <= 0) & self.flagged
+        tokens, positions = self.embedder(patches or observations), cast(Tensor, self.positions)
+        if (self.alpha, self.beta) != (1, 1):
+            tokens, positions = self.alpha * tokens, self.beta * positions
+        saliency = self.saliency.unsqueeze(-3).expand(*tokens.shape[:-2], 1, -1)
+        h = torch.cat([saliency, tokens], -2) + by_place(positions, patches)
+        for i, block in enumerate(self.blocks, 1):
+            h, attention = block(h, unseen, patches, i == 1, i == len(self.blocks))
+            patches = None  # The block has mixed each sample's patches into all of its tokens.
+        return Encoding(self.norm(h), attention)
 
-    @property
-    def _last(self) -> Any:
-        return self.blocks[-1]
+    def heatmaps(self, observations: Tensor) -> dict[str, Tensor]:
+        found = super().heatmaps(observations)
+        try:
+            for kind, factors in {"positional": (0, 1), "class_": (1, 0)}.items() if found else ():
+                self.alpha, self.beta = factors
+                found[kind] = super().heatmaps(observations)["standard"]
+        finally:
+            self.alpha = self.beta = 1
+        return found
 
-    def _attend(self, observations: Tensor, alpha: float, beta: float) -> tuple[Tensor, ...]:
-        observations = observations.to(self.saliency.dtype)
-        saliency = self.saliency.expand(observations.shape[0], 1, -1)
-        h = torch.cat([saliency, alpha * self.embedder(observations)], 1) + beta * self.positions
-        unseen = self.embedder.unseen(observations) if alpha else None
-        visible = None if unseen is None else F.pad(~unseen, (1, 0), value=True)
-        for block in self.blocks[:-1]:
-            h = block(h, visible)
-
-        # In a first block the query is the same for every sample.
-        saliency = h[:1, 0] if len(self.blocks) == 1 else h[:, 0]
-        z = F.layer_norm(h, [self.width])
-        scores = self._last.probes(saliency).transpose(0, 1) @ z.mT
-        if visible is not None:
-            scores = scores.masked_fill(~visible[:, None], -math.inf)
-        attention = scores.softmax(-1)
-        return saliency, (attention @ z).transpose(0, 1), attention
+    def _tabulate(self, observations: Tensor | Bits) -> Patches | None:
+        """The batch's distinct patches, if all that comes before attention treats them singly."""
+        if self.find_patches is None or not can_tabulate(observations, self.saliency):
+            return None
+        exact = is_pure(self)
+        if not exact and isinstance(first := next(iter(self.blocks)), Block):
+            exact = is_pure(self.embedder) and first.reads_tables()
+        return self.find_patches(observations) if exact else None
 
 
 def _embedder(shape: tuple[int, ...], settings: EDA3Settings) -> PatchEmbedder | EntityEmbedder:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from collectgame.layout import Entity
 from collectgame.settings import UsageError
 from rllib_models.networks.tokens import entity_tokens, patch_tokens
+from rllib_models.ops.patches import Patches
+from rllib_models.ops.tokens import project
 
 
 def background_cell(shape: tuple[int, ...], background: Sequence[float] | None) -> list[float]:
@@ -25,6 +26,7 @@ def background_cell(shape: tuple[int, ...], background: Sequence[float] | None) 
 class PatchEmbedder(nn.Module):
     """Patches that overhang the grid are filled up with the background cell."""
 
+    stackable = True
     background: Tensor
 
     def __init__(
@@ -34,29 +36,34 @@ class PatchEmbedder(nn.Module):
         channels = shape[2]
         self.size = size
         self.tokens = patch_tokens(shape, size)
-        # The paper's E, laid out so that the fused pass adds one contiguous row for each entry.
+        # The paper's E, laid out with one contiguous row for each entry of a patch.
         linear = nn.Linear(size * size * channels, width)
         self.weight, self.bias = nn.Parameter(linear.weight.T.contiguous()), linear.bias
         cell = torch.tensor(background_cell(shape, background))
         self.register_buffer("background", cell, persistent=False)
 
-    def forward(self, observations: Tensor) -> Tensor:
-        """`[batch, row, column, channel]` to `[batch, token, C]`."""
-        batch, height, width, _ = observations.shape
+    def forward(self, observations: Tensor | Patches) -> Tensor:
+        """`[..., batch, row, column, channel]` to tokens, `[..., batch, token, C]`."""
+        patches = self._cut(observations) if isinstance(observations, Tensor) else observations
+        return project(patches, self.weight, self.bias)
+
+    def _cut(self, grids: Tensor) -> Tensor:
+        *leading, height, width, channels = grids.shape
         (rows, columns), size = self.tokens.shape, self.size
         if (height, width) != (rows * size, columns * size):
-            padded = self.background.repeat(batch, rows * size, columns * size, 1)
-            padded[:, :height, :width] = observations
-            observations = padded
-        patches = observations.reshape(batch, rows, size, columns, -1).transpose(2, 3)
-        return F.linear(patches.reshape(batch, rows * columns, -1), self.weight.T, self.bias)
-
-    def unseen(self, observations: Tensor) -> None:
-        """A patch is never masked: that a cell is hidden is itself something to attend to."""
+            padded = self.background.repeat(*leading, rows * size, columns * size, 1)
+            padded[..., :height, :width, :] = grids
+            grids = padded
+        patches = grids.reshape(*leading, rows, size, columns, size * channels).transpose(-3, -2)
+        return patches.reshape(*leading, rows * columns, size * size * channels)
 
 
 class EntityEmbedder(nn.Module):
     """Entities of one kind share a map, so class attention cannot tell them apart by index."""
+
+    stackable = True
+    entries: Tensor
+    order: Tensor
 
     def __init__(self, length: int, entities: Sequence[Entity], width: int) -> None:
         super().__init__()
@@ -66,7 +73,7 @@ class EntityEmbedder(nn.Module):
             kind = entities[token].kind if token < len(entities) else None
             members.setdefault(kind, []).append(token)
 
-        self.entries = []
+        by_kind = []
         for kind, tokens in members.items():
             entries = [np.flatnonzero(self.tokens.owner == token).tolist() for token in tokens]
             if len(sizes := {len(own) for own in entries}) > 1:
@@ -74,19 +81,18 @@ class EntityEmbedder(nn.Module):
                     f"Entities of kind {kind!r} differ in size: {sorted(sizes)}. "
                     "Give those of another size another kind."
                 )
-            self.entries.append(torch.tensor(entries))
-        self.linears = nn.ModuleList(nn.Linear(own.shape[1], width) for own in self.entries)
-        self.order = torch.tensor([token for own in members.values() for token in own]).argsort()
-        flags = {token: e.visible for token, e in enumerate(entities) if e.visible is not None}
-        self.flagged, self.flags = list(flags), list(flags.values())
+            by_kind.append(np.array(entries))
+        self.linears = nn.ModuleList(nn.Linear(own.shape[1], width) for own in by_kind)
+        self.shapes = [own.shape for own in by_kind]
+        order = np.argsort([token for own in members.values() for token in own])
+        for name, index in {"entries": np.concatenate(by_kind, None), "order": order}.items():
+            self.register_buffer(name, torch.tensor(index), persistent=False)
+        self.in_order = bool((np.diff(order) > 0).all())
 
     def forward(self, observations: Tensor) -> Tensor:
-        """`[batch, entry]` to `[batch, token, C]`."""
-        kinds = zip(self.linears, self.entries, strict=True)
-        return torch.cat([embed(observations[:, own]) for embed, own in kinds], 1)[:, self.order]
-
-    def unseen(self, observations: Tensor) -> Tensor:
-        """`[batch, token]`: the entities whose flag says that they are out of sight."""
-        mask = observations.new_zeros((observations.shape[0], len(self.tokens)), dtype=torch.bool)
-        mask[:, self.flagged] = observations[:, self.flags] <= 0
-        return mask
+        """`[..., batch, entry]` to `[..., batch, token, C]`."""
+        sizes = [count * size for count, size in self.shapes]
+        kinds = observations.index_select(-1, self.entries).split_with_sizes(sizes, -1)
+        parts = zip(self.linears, kinds, self.shapes, strict=True)
+        tokens = torch.cat([embed(x.view(*x.shape[:-1], *shape)) for embed, x, shape in parts], -2)
+        return tokens if self.in_order else tokens.index_select(-2, self.order)

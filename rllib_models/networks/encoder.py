@@ -1,15 +1,45 @@
 """The interface that our encoders and users' own implement alike."""
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-import torch
 from torch import Tensor, nn
 
-from collectgame.settings import UsageError
-from rllib_models.fused.changes import ChangeFinder, Changes
-from rllib_models.fused.weights import Weights, through_autograd
+from collectgame.settings import Settings
+from rllib_models.networks.stacking import declares
 from rllib_models.networks.tokens import Tokens
+from rllib_models.ops.bits import Bits
+from rllib_models.ops.linear import runs_eagerly
+
+Activation = Literal["relu", "gelu", "tanh", "silu", "elu", "leaky_relu"]
+ACTIVATIONS: dict[Activation, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "tanh": nn.Tanh,
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+    "leaky_relu": nn.LeakyReLU,
+}
+
+
+class Configurable(nn.Module):
+    """A module that is named in a file, and built from the settings beside its name."""
+
+    settings_class: ClassVar[type[Settings] | None] = None
+    defaults: Mapping[str, Any] = {}
+    """Those of `settings_class` as the game suggests them, or as a saved team recorded them."""
+
+    @classmethod
+    def build(cls, *sizes: Any, config: Mapping[str, Any], defaults: Mapping[str, Any]) -> Self:
+        # Defaults go around `__init__`, so that they reach a parent whatever its subclass takes.
+        module = cls.__new__(cls)
+        vars(module)["defaults"] = defaults
+        cls.__init__(module, *sizes, **config)
+        return module
+
+    def parse_settings(self, values: Mapping[str, Any]) -> Any:
+        assert self.settings_class
+        return self.settings_class.parse({**self.defaults, **values})
 
 
 class Encoding(NamedTuple):
@@ -19,59 +49,41 @@ class Encoding(NamedTuple):
     """`[batch, head, 1 + token]`, summing to 1. Entry 0 is the weight left on no token."""
 
 
-class Encoder(nn.Module):
+class Encoder(Configurable):
     """Observations in, features out, and attention if it has any.
 
     A subclass is built as `cls(shape, **custom_model_config)`, from the shape of one observation.
+    If it declares `reads_packed = True`, it may be given integers or `Bits` in place of float32.
     """
 
     width: int
     """The number of features."""
     tokens: Tokens | None = None
     """What the attention is spread over, for encoders that return any."""
-    reads_integers = False
-    """Whether `forward` takes a game's integer observations as they are, and not as float32."""
+    rows_per_sample = 1
+    """How many rows one observation gives its dense layers. With more, fewer agents are stacked."""
 
     def forward(self, observations: Tensor) -> Encoding:
         """Encode `[batch, *shape]`."""
         raise NotImplementedError
 
-
-def check_encoding(name: str, encoder: Encoder, encoding: object, batch: int) -> None:
-    """Refuse what `encoder` returned for `batch` observations, unless it keeps to the interface."""
-    if not isinstance(encoding, Encoding) or encoding.features.shape != (batch, encoder.width):
-        raise UsageError(
-            f"{name} must set self.width, and return "
-            "rllib_models.Encoding(features) with features of shape [batch, width]."
-        )
-    attention, tokens = encoding.attention, encoder.tokens
-    if attention is not None and (tokens is None or attention.shape[2:] != (1 + len(tokens),)):
-        raise UsageError(
-            f"{name} returns attention of shape {tuple(attention.shape)}. Set "
-            "self.tokens, and return [batch, head, 1 + len(tokens)]."
-        )
+    def heatmaps(self, observations: Tensor) -> dict[str, Tensor]:
+        """Each kind of attention that it has: "standard", "positional" or "class_"."""
+        attention = encode(self, observations).attention
+        return {} if attention is None else {"standard": attention}
 
 
-change_finder = lru_cache(maxsize=8)(ChangeFinder)
-"""Its tables are many times the size of an observation, so encoders of one shape share them."""
+def encode(encoder: Encoder, observations: Tensor | Bits) -> Encoding:
+    """Call `encoder` on observations of any dtype."""
+    return encoder(observations if declares(encoder, "reads_packed") else observations.float())
 
 
-class GridEncoder(Encoder):
-    """An encoder that also has a fused pass, for grids whose background it knows."""
+def can_tabulate(observations: Tensor | Bits, weight: Tensor) -> bool:
+    """Whether a table of distinct patches can stand for `observations`. It has no gradient."""
+    return runs_eagerly(weight) and not getattr(observations, "requires_grad", False)
 
-    reads_integers = True
-    find_changes: ChangeFinder | None = None
 
-    def fused(self, weights: Weights, changes: Changes) -> tuple[Any, ...]:
-        """The features, any other outputs, and the pullback."""
-        raise NotImplementedError
-
-    def try_fused(self, observations: Tensor) -> tuple[Tensor, ...] | None:
-        """The fused pass's outputs. It runs on a CPU in float32, and has no gradient for inputs."""
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
-            return None  # Torch cannot see into it, and would record its outputs as constants.
-        plain = observations.requires_grad or next(self.parameters()).dtype != torch.float32
-        if plain or self.find_changes is None or not observations.is_cpu:
-            return None
-        grids = observations.float() if observations.is_floating_point() else observations
-        return through_autograd(self.fused, self, self.find_changes(grids.numpy()))
+def as_dense(observations: Tensor | Bits, weight: Tensor) -> Tensor:
+    return (observations.float() if isinstance(observations, Bits) else observations).to(
+        weight.dtype
+    )

@@ -11,16 +11,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from collectgame.registry import import_object
 from collectgame.settings import UsageError, located
 from rllib_models.machine import format_bytes, machine_memory
-from rllib_models.networks.blueprint import ENCODERS, Agent, Blueprint
-from rllib_models.networks.encoder import GridEncoder, check_encoding
-from rllib_models.networks.heads import PPOHead
+from rllib_models.networks.blueprint import Agent, Blueprint, model_class
+from rllib_models.networks.checks import blank_inputs, check_channel, check_encoder, check_stacking
 from rllib_models.networks.metering import (
     Meter,
     TooLarge,
@@ -29,15 +26,15 @@ from rllib_models.networks.metering import (
     metered,
     weight_bytes,
 )
+from rllib_models.networks.policy import Policy
 from rllib_models.networks.size_settings import resized, size_settings, to_lower
-from rllib_models.networks.team import Policy, Steps
 
 MODEST = 4096
 """With a larger setting, a single operation could take gigabytes before the meter sees it."""
 SIZE_STEP = 8
 """A setting that is too large to try is tried at once, twice and three times this."""
 SPARSE_SHARE = 0.25
-"""A fused encoder works only on the patches that differ from the background: about this share."""
+"""A table holds only the patches that differ from the background: about this share."""
 
 
 class Footprint(NamedTuple):
@@ -89,8 +86,7 @@ def _refusal(blueprint: Blueprint, needed: str, available: int) -> UsageError:
 
 def _cached(blueprint: Blueprint, team_size: int) -> Footprint:
     # A notebook may define the user's class anew under the same name.
-    name = blueprint.encoder
-    key = (repr(blueprint), team_size, name and (ENCODERS.get(name) or import_object(name)))
+    key = (repr(blueprint), team_size, *map(model_class, blueprint.imported))
     if key not in _measured:
         _measured[key] = _of_first_agent(blueprint, team_size)
     return _measured[key]
@@ -122,28 +118,32 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
         policy = blueprint.build_policy(agent)
     encoder, head = policy.encoder, policy.head
     reader: Any = policy.core or encoder
-    fused = isinstance(encoder, GridEncoder) and encoder.find_changes is not None
-    if isinstance(encoder, GridEncoder):
-        encoder.find_changes = None  # The plain pass compiles nothing, and autograd sees into it.
+    # The plain pass compiles nothing, and autograd sees into it.
+    tabulates = vars(encoder).get("find_patches") and encoder.rows_per_sample == 1
+    if "find_patches" in vars(encoder):
+        vars(encoder)["find_patches"] = None
 
     def encode(batch: int) -> None:
-        encoding = encoder(torch.zeros(batch, *agent.shape))
-        check_encoding(str(blueprint.encoder), encoder, encoding, batch)
+        check_encoder(str(blueprint.encoder), encoder, torch.zeros(batch, *agent.shape))
 
     def decide(batch: int) -> None:
         features = torch.zeros(batch, reader.width, requires_grad=True)
         head(features).log_softmax(-1)
-        if isinstance(head, PPOHead):
-            head.value(features, torch.zeros(batch, blueprint.head.state_size))
+        if head.is_policy:
+            head.value(features, torch.zeros(batch, blueprint.head.state_size))  # type: ignore[operator]
 
     plain = _per_sample(meter, encode)
-    encoding = _per_sample(meter, encode, _fused_bytes) if fused else plain
-    core = state = 0
+    encoding = _per_sample(meter, encode, _tabulated_bytes) if tabulates else plain
+    deciding, core, state = _per_sample(meter, decide), 0, 0
     if policy.core and agent.shape == longest.shape:  # The largest figures stand for the team.
         teams = [_of_team(blueprint, policy, n, meter) for n in range(1, min(team_size, 3) + 1)]
         passes, state = (_extrapolate(x, 1, team_size) for x in zip(*teams, strict=True))
-        core = max(0, passes - team_size * plain)
-    return Footprint(weight_bytes(policy), encoding, _per_sample(meter, decide), core, state)
+        core = max(0, passes - team_size * (plain + deciding))
+    if torch.get_default_device().type == "cpu":
+        check_stacking(str(blueprint.encoder), policy)
+        if blueprint.channel and blueprint.imported and team_size > 1:
+            check_channel(blueprint.model_copy(update={"agents": (longest,) * 3}))
+    return Footprint(weight_bytes(policy), encoding, deciding, core, state)
 
 
 def _of_team(blueprint: Blueprint, policy: Policy, size: int, meter: Meter) -> tuple[int, int]:
@@ -151,21 +151,9 @@ def _of_team(blueprint: Blueprint, policy: Policy, size: int, meter: Meter) -> t
     agent = blueprint.agents[0]
     team = blueprint.model_copy(update={"agents": (agent,) * size})
     network = team.connect({agent.policy: policy})
-    device = torch.get_default_device()
-
-    def inputs(batch: int) -> tuple[Steps, dict[str, Tensor]]:
-        draws = network.draw(batch, np.random.default_rng(0), np.zeros((batch, size, 2)))
-        steps = Steps(
-            torch.zeros(1, batch, size, *agent.shape),
-            torch.ones(1, batch, dtype=torch.int64),
-            torch.ones(1, batch, size, dtype=torch.bool),
-            {name: draw[None].to(device) for name, draw in draws.items()},
-        )
-        return steps, network.initial_memory(batch)
-
-    steps, memory = inputs(1)
+    steps, memory = blank_inputs(network, 1, 1)
     state = bytes_of(*steps.draws.values(), *memory.values())
-    return _per_sample(meter, lambda batch: network(*inputs(batch))), state
+    return _per_sample(meter, lambda batch: network(*blank_inputs(network, 1, batch))), state
 
 
 def _per_sample(
@@ -176,8 +164,8 @@ def _per_sample(
     return max(0, three - two)
 
 
-def _fused_bytes(tensor: Tensor) -> int:
-    """What a fused pass keeps in place of a tensor of the plain one. It copies no observation."""
+def _tabulated_bytes(tensor: Tensor) -> int:
+    """What a pass over a table keeps in place of a plain tensor. It copies no observation."""
     if not tensor.requires_grad:
         return 0
     return round(bytes_of(tensor) * (SPARSE_SHARE if tensor.ndim > 2 else 1))

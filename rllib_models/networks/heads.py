@@ -1,19 +1,71 @@
 """The X of eDA3-X: from features to a preference for each action.
 
-Calling any head gives `[..., action]`: action values, logits, or the means of a Gaussian.
+Features are `[batch, width]`, or `[agent, batch, width]` where heads are stacked.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rllib_models.networks.baselines import dense_layers
 
+Draw = Callable[..., NDArray]
+"""Given a method of a NumPy generator and a shape, random numbers `[env, *shape]`."""
+
+
+class Head(nn.Module):
+    """Calling one gives `[..., action]`. The methods here are for a choice among actions."""
+
+    is_policy = False
+    """Whether its preferences define probabilities, and are not values in the game's units."""
+    label = "Action values"
+
+    def choose(self, preferences: NDArray, draw: Draw, epsilon: float, sample: bool) -> NDArray:
+        """The best action, or with `sample` one from the policy, or with chance ε any."""
+        count, rng = preferences.shape[-1], np.random.Generator
+        if sample:  # the largest of logit + Gumbel noise is a draw from the softmax
+            preferences = preferences + draw(rng.gumbel, count)
+        if not epsilon:
+            return preferences.argmax(-1)
+        random = draw(partial(rng.integers, low=count))
+        return np.where(draw(rng.random) < epsilon, random, preferences.argmax(-1))
+
+    def shown(self, preferences: Tensor) -> Tensor:
+        """What `label` names."""
+        return preferences
+
+    def support(self, preferences: Tensor, real: Tensor, temperature: float) -> Tensor:
+        """`[batch]`: the probability under `preferences` of the best action under `real`."""
+        p = (preferences / temperature).softmax(-1)
+        return p.gather(-1, real.argmax(-1, keepdim=True)).squeeze(-1)
+
+    def compare(self, real: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """How far `other`, `[batch, n, action]`, lies from `real`, `[batch, 1, action]`.
+
+        Each `[batch]`: the mean total variation, the share of the n with another best action, and
+        the mutual information in nats between the action and which of the n it is.
+        """
+        p = other.softmax(-1)
+        change = (p - real.softmax(-1)).abs().sum(-1).mean(1) / 2
+        flips = (other.argmax(-1) != real.argmax(-1)).double().mean(1)
+        influence = (p.xlogy(p) - p.xlogy(p.mean(1, keepdim=True))).sum(-1).mean(1)
+        return change, flips, influence.clamp(min=0)
+
+    def rllib_outputs(self, features: Tensor) -> dict[str, Tensor]:
+        """What an RLModule returns, under RLlib's column names."""
+        values = self(features)
+        return {"actions": values.argmax(-1), "qf_preds": values}
+
 
 class Stream(nn.Module):
     """An MLP whose last layer is linear."""
+
+    stackable = True
 
     def __init__(self, inputs: int, hiddens: Sequence[int], outputs: int) -> None:
         super().__init__()
@@ -24,8 +76,10 @@ class Stream(nn.Module):
         return self.out(self.hidden(x))
 
 
-class DQNHead(nn.Module):
+class DQNHead(Head):
     """Action values, with the dueling streams of Wang et al. (2016) or without."""
+
+    stackable = True
 
     def __init__(self, width: int, actions: int, hiddens: Sequence[int], dueling: bool) -> None:
         super().__init__()
@@ -36,12 +90,14 @@ class DQNHead(nn.Module):
         advantages = self.advantage(features)
         if self.value is None:
             return advantages
-        return advantages + (self.value(features) - advantages.mean(-1, keepdim=True))
+        total = advantages.sum(-1, keepdim=True)  # `mean` takes three operations
+        return advantages + self.value(features).sub(total, alpha=1 / advantages.shape[-1])
 
 
-class IQNHead(nn.Module):
+class IQNHead(Head):
     """Quantiles of each action's return (Dabney et al., 2018)."""
 
+    stackable = True
     frequencies: Tensor
     midpoints: Tensor
 
@@ -58,12 +114,12 @@ class IQNHead(nn.Module):
         self.register_buffer("midpoints", midpoints, persistent=False)
 
     def forward(self, features: Tensor, tau: Tensor | None = None) -> Tensor:
-        """`[..., width]` and fractions `[..., n]` to quantiles `[..., n, action]`.
+        """Features and fractions `[..., batch, n]` to quantiles `[..., batch, n, action]`.
 
         Without `tau`, their mean at fixed, evenly spaced fractions, so a decision can be repeated.
         """
         if tau is None:
-            return self(features, self.midpoints).mean(-2)
+            return self(features, self.midpoints.expand(*features.shape[:-2], 1, -1)).mean(-2)
         phi = self.embedding(torch.cos(tau.unsqueeze(-1) * self.frequencies))
         return self.q(features.unsqueeze(-2) * phi)
 
@@ -74,6 +130,7 @@ class Critic(Stream):
     This is PopArt (van Hasselt et al., 2016). One set of defaults then serves any scale of reward.
     """
 
+    stackable = True
     mean: Tensor
     std: Tensor
     rescalings: Tensor
@@ -84,8 +141,8 @@ class Critic(Stream):
             self.register_buffer(name, torch.tensor(value))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Values `[...]`, in the reward's units."""
-        return super().forward(x).squeeze(-1) * self.std + self.mean
+        """Values `[..., batch]`, in the reward's units."""
+        return super().forward(x).squeeze(-1) * self.std[..., None] + self.mean[..., None]
 
     @torch.no_grad()
     def rescale(self, returns: Tensor) -> None:
@@ -103,18 +160,18 @@ class Critic(Stream):
         self.std.copy_(std)
 
 
-class PPOHead(nn.Module):
-    """An actor, and a critic on the same features or on a global state of `state_size` entries."""
+class ActorCritic(Head):
+    """Logits, and a critic on the same features or on a global state of `state_size` entries."""
 
-    def __init__(
-        self, width: int, outputs: int, hiddens: Sequence[int], continuous: bool, state_size: int
-    ) -> None:
+    is_policy = stackable = True
+    label = "Action probabilities"
+
+    def __init__(self, width: int, outputs: int, hiddens: Sequence[int], state_size: int) -> None:
         super().__init__()
         self.actor = Stream(width, hiddens, outputs)
         with torch.no_grad():  # start close to uniform
             self.actor.out.weight *= 0.01
             self.actor.out.bias.zero_()
-        self.log_std = nn.Parameter(torch.full((outputs,), -0.5)) if continuous else None
         self.reads_state = state_size > 0
         # The state comes raw, so its critic has a layer more in place of the encoder.
         self.critic = (
@@ -124,19 +181,65 @@ class PPOHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.actor(features)
 
-    def log_prob(self, preferences: Tensor, choices: Tensor) -> Tensor:
-        """`[...]`. Continuous `choices` may be padded."""
-        if self.log_std is None:
-            return preferences.log_softmax(-1).gather(-1, choices.unsqueeze(-1)).squeeze(-1)
-        z = (choices[..., : len(self.log_std)] - preferences) / self.log_std.exp()
-        return -(z**2 / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
-
-    def entropy(self, preferences: Tensor) -> Tensor:
-        """`[...]`"""
-        if self.log_std is None:
-            log_p = preferences.log_softmax(-1)
-            return -(log_p.exp() * log_p).sum(-1)
-        return (self.log_std + math.log(2 * math.pi * math.e) / 2).expand_as(preferences).sum(-1)
-
-    def value(self, features: Tensor, state: Tensor | None) -> Tensor:
+    def value(self, features: Tensor, state: Tensor | None = None) -> Tensor:
         return self.critic(state if self.reads_state else features)
+
+    def evaluate_actions(self, preferences: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of `choices` and the entropies, each `[..., batch]`."""
+        log_p = preferences.log_softmax(-1)
+        chosen = log_p.gather(-1, choices.unsqueeze(-1)).squeeze(-1)
+        return chosen, -(preferences.softmax(-1) * log_p).sum(-1)
+
+    def shown(self, preferences: Tensor) -> Tensor:
+        return preferences.softmax(-1)
+
+    def rllib_outputs(self, features: Tensor) -> dict[str, Tensor]:
+        return {"action_dist_inputs": self(features), "embeddings": features}
+
+
+class GaussianActorCritic(ActorCritic):
+    """For continuous actions. Its preferences are the means, and [-1, 1] spans the bounds."""
+
+    stackable = True
+    label = "Mean action"
+
+    def __init__(self, width: int, outputs: int, hiddens: Sequence[int], state_size: int) -> None:
+        super().__init__(width, outputs, hiddens, state_size)
+        self.log_std = nn.Parameter(torch.full((outputs,), -0.5))
+
+    def evaluate_actions(self, preferences: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        log_std = self.log_std.unsqueeze(-2)
+        z = (choices[..., : log_std.shape[-1]] - preferences) / log_std.exp()  # They may be padded.
+        entropy = (log_std + math.log(2 * math.pi * math.e) / 2).expand_as(preferences).sum(-1)
+        return -(z**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum(-1), entropy
+
+    def choose(self, preferences: NDArray, draw: Draw, epsilon: float, sample: bool) -> NDArray:
+        size, rng = preferences.shape[-1], np.random.Generator
+        if sample:
+            std = self.log_std.exp().numpy(force=True)
+            preferences = preferences + std * draw(rng.standard_normal, size)
+        if not epsilon:
+            return preferences
+        random = draw(partial(rng.uniform, low=-1, high=1), size)
+        return np.where(draw(rng.random, 1) < epsilon, random, preferences)
+
+    def support(self, preferences: Tensor, real: Tensor, temperature: float) -> Tensor:
+        """The density at `real`, as a share of its peak."""
+        return torch.exp(-(((preferences - real) / self.log_std.exp()) ** 2).sum(-1) / 2)
+
+    def compare(self, real: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """An action counts as another if it moves by more than one deviation.
+
+        The mixture has no closed form, so the information is measured from the Gaussian with the
+        same mean and variances. That is an upper bound, and still 0 where nothing differs.
+        """
+        std = self.log_std.detach().exp()
+        distance = ((other - real) / std).norm(dim=-1)
+        influence = (other.var(1, correction=0) / std**2).log1p().sum(-1) / 2
+        change = torch.erf(distance / math.sqrt(8)).mean(1)
+        return change, (distance > 1).double().mean(1), influence
+
+    def rllib_outputs(self, features: Tensor) -> dict[str, Tensor]:
+        means = self(features)
+        inputs = torch.cat([means, self.log_std.expand_as(means)], -1)
+        return {"action_dist_inputs": inputs, "embeddings": features}

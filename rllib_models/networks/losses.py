@@ -6,26 +6,26 @@ from torch import Tensor
 
 
 def pick(values: Tensor, actions: Tensor) -> Tensor:
-    """The entries of `values`, `[batch, ..., action]`, at `actions`, `[batch]`."""
-    index = actions.view(-1, *[1] * (values.ndim - 1)).expand(*values.shape[:-1], 1)
-    return values.gather(-1, index).squeeze(-1)
+    """The entries of `values`, `[*batch, ..., action]`, at `actions`, `[*batch]`."""
+    index = actions.reshape(*actions.shape, *[1] * (values.ndim - actions.ndim))
+    return values.gather(-1, index.expand(*values.shape[:-1], 1)).squeeze(-1)
 
 
 def td_loss(q_t: Tensor, target_t: Tensor, huber: bool) -> Tensor:
-    """Huber's loss with δ = 1, or the squared error. All are `[batch]`."""
+    """Huber's loss with δ = 1, or the squared error. All have one shape."""
     return (F.huber_loss if huber else F.mse_loss)(q_t, target_t.detach(), reduction="none")
 
 
 def quantile_huber_loss(z_t: Tensor, tau: Tensor, target_t: Tensor, kappa: float) -> Tensor:
-    """Equation 3 of Dabney et al. (2018), `[batch]`.
+    """Equation 3 of Dabney et al. (2018), `[...]`.
 
-    `z_t` holds the quantiles at the fractions `tau`, both `[batch, N]`, and `target_t` samples of
-    the return, `[batch, N']`. The loss is summed over N and averaged over N'.
+    `z_t` holds the quantiles at the fractions `tau`, both `[..., N]`, and `target_t` samples of
+    the return, `[..., N']`. The loss is summed over N and averaged over N'.
     """
-    z, target = torch.broadcast_tensors(z_t[:, :, None], target_t.detach()[:, None])
+    z, target = torch.broadcast_tensors(z_t.unsqueeze(-1), target_t.detach().unsqueeze(-2))
     huber = F.huber_loss(z, target, reduction="none", delta=kappa)
-    weight = torch.where(target < z, 1 - tau[:, :, None], tau[:, :, None])
-    return (weight * huber).mean(2).sum(1) / kappa
+    weight = (tau.unsqueeze(-1) - (target < z).to(tau.dtype)).abs()
+    return (weight * huber).sum((-2, -1)) / (kappa * target.shape[-1])
 
 
 def generalized_advantages(

@@ -4,8 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from collectgame.registry import import_object
-from rllib_models.networks.blueprint import ENCODERS, Blueprint
+from rllib_models.networks.blueprint import Blueprint, model_class
 
 MODEL_CONFIG = "model.custom_model_config"
 LONG_LIST = 24
@@ -53,12 +52,13 @@ def to_lower(settings: Iterable[SizeSetting]) -> list[str]:
 
 def size_settings(blueprint: Blueprint) -> list[SizeSetting]:
     """The model's whole numbers and lists of them, the encoder's first."""
-    where = MODEL_CONFIG + (".encoder_config" if blueprint.tarmac else "")
-    config = blueprint.agents[0].encoder_config
-    found = list(_among(config, _encoder_defaults(blueprint.encoder), where, "encoder_config"))
-    if core := blueprint.core:
-        part = "tarmac" if blueprint.tarmac else "relay"
-        found += _among(dict(core), dict(type(core)()), MODEL_CONFIG, part)
+    agent, found = blueprint.agents[0], list[SizeSetting]()
+    if blueprint.encoder:
+        where = MODEL_CONFIG + (".encoder_config" if blueprint.channel else "")
+        found += _among(agent.encoder_config, _defaults(blueprint.encoder), where, "encoder_config")
+    if channel := blueprint.channel:
+        found += _among(channel.config, _defaults(channel.name), MODEL_CONFIG, "channel")
+        found += _among(dict(channel.conditions), {}, MODEL_CONFIG, "conditions")
     for key, (name, default) in _HEAD.items():
         if value := getattr(blueprint.head, key):
             found.append(SizeSetting(name, value, default, ("head", key)))
@@ -74,10 +74,12 @@ def resized(blueprint: Blueprint, setting: SizeSetting, size: int) -> Blueprint:
         change = {key: type(value)(size if width == max(value) else width for width in value)}
     else:
         change = {key: size}
+    if part == "conditions":
+        return blueprint.with_channel(change)
     if part != "encoder_config":
-        return blueprint.model_copy(
-            update={part: getattr(blueprint, part).model_copy(update=change)}
-        )
+        old = getattr(blueprint, part)
+        change = {"config": old.config | change} if part == "channel" else change
+        return blueprint.model_copy(update={part: old.model_copy(update=change)})
     agents = (a.model_copy(update={part: a.encoder_config | change}) for a in blueprint.agents)
     return blueprint.model_copy(update={"agents": tuple(agents)})
 
@@ -92,13 +94,10 @@ def _among(
             yield SizeSetting(f"{where}.{key}", value, default, (part, key))
 
 
-def _encoder_defaults(encoder: str | None) -> dict[str, Any]:
-    if encoder is None:
-        return {}
-    if encoder in ENCODERS:
-        return dict(ENCODERS[encoder].settings_class())
-    parameters = inspect.signature(import_object(encoder)).parameters
-    return {name: parameter.default for name, parameter in parameters.items()}
+def _defaults(name: str) -> dict[str, Any]:
+    cls = model_class(name)
+    own = getattr(cls.settings_class, "model_fields", {}) | dict(inspect.signature(cls).parameters)
+    return {key: each.default for key, each in own.items()}
 
 
 def is_size(value: Any) -> bool:

@@ -1,96 +1,185 @@
-"""A team's policies as one network over time. This base has no memory and no channel."""
+"""A team's policies as one network over time."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+import tree
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from collectgame.padding import own_part
-from rllib_models.networks.encoder import Encoder, Encoding
-
-Tensors = dict[str, Tensor]
-
-
-class Policy(nn.Module):
-    """One agent's weights: an encoder, perhaps a recurrent core, and a head."""
-
-    def __init__(
-        self, shape: tuple[int, ...], encoder: Encoder, core: nn.Module | None, head: nn.Module
-    ) -> None:
-        super().__init__()
-        self.shape = shape
-        self.encoder = encoder
-        self.core = core
-        self.head = head
-
-    def encode(self, slots: Tensor) -> Encoding:
-        """Encode this agent's observations, `[batch, ...]`, of any dtype and padded or not."""
-        observations = own_part(slots, self.shape)
-        return self.encoder(observations if self.encoder.reads_integers else observations.float())
-
-    def forward(self, slots: Tensor, tau: Tensor | None = None) -> Tensor:
-        """Preferences `[batch, action]`, for a policy without a core.
-
-        Given fractions `tau`, `[batch, n]`, an IQN head's quantiles `[batch, n, action]`.
-        """
-        features = self.encode(slots).features
-        return self.head(features) if tau is None else self.head(features, tau)
-
-
-class Steps(NamedTuple):
-    """Consecutive decisions in several games. Everything starts with `[time, env]`."""
-
-    observations: Tensor
-    """`[time, env, agent, ...]`"""
-    age: Tensor
-    """`[time, env]`: how many decisions of the episode came before."""
-    alive: Tensor
-    """`[time, env, agent]`"""
-    draws: Tensors
-    """The channel's random draws, from `TeamNetwork.draw`. Keeping them makes a pass repeatable."""
+from rllib_models.networks.channel import Conditions, Exchange, Link, Steps, Tensors
+from rllib_models.networks.policy import Cohort, Policy, cohorts_of, set_mode
+from rllib_models.networks.stacking import declares, is_pure, stack, with_modes
 
 
 class TeamPass(NamedTuple):
-    features: list[Tensor]
-    """For each agent, what its head reads: `[time, env, width]`."""
-    attention: list[Tensor | None]
-    """For each agent, its encoder's attention: `[time, env, head, 1 + token]`."""
+    """The lists have an entry for each cohort, whose batch runs over `[time, env]`."""
+
+    steps: Steps
     memory: Tensors
-    """What the next step starts from. Each tensor starts with `[env]`."""
-    traces: Tensors
-    """What passed through the channel. Each tensor starts with `[time, env]`."""
+    """What the team remembered beforehand. Each tensor starts with `[env]`."""
+    next_memory: Tensors
+    cohorts: list[Cohort]
+    features: Sequence[Tensor]
+    """What the heads read."""
+    outputs: list[Tensor]
+    """What they gave: action values, logits, or a Gaussian's means."""
+    attentions: Sequence[Tensor | None]
+    exchange: Exchange | None
+
+    @staticmethod
+    def over_time(passes: Sequence["TeamPass"]) -> "TeamPass":
+        """The steps, features and outputs of consecutive passes, as those of one."""
+        first = passes[0]
+
+        def joined(field: str) -> list[Tensor]:
+            columns = zip(first.cohorts, *(getattr(each, field) for each in passes), strict=True)
+            return [c.fold_own(torch.cat([c.unfold(x) for x in own], 1)) for c, *own in columns]
+
+        steps = tree.map_structure(lambda *x: torch.cat(x), *(each.steps for each in passes))
+        return first._replace(steps=steps, features=joined("features"), outputs=joined("outputs"))
+
+    @property
+    def preferences(self) -> list[Tensor]:
+        """For each agent, its head's output `[batch, action]`."""
+        return self._by_agent(self.outputs)
+
+    @property
+    def attention(self) -> list[Tensor | None]:
+        """For each agent, its encoder's attention `[batch, head, 1 + token]`."""
+        return self._by_agent(self.attentions)
+
+    @property
+    def traces(self) -> Tensors:
+        return self.exchange.traces() if self.exchange else {}
+
+    def join(self, parts: Iterable[Tensor]) -> Tensor:
+        """From one number for each sample of each cohort, `[time, env, agent]`."""
+        whole = torch.cat([c.unfold(x) for c, x in zip(self.cohorts, parts, strict=True)])
+        return whole.T.reshape(self.steps.alive.shape)
+
+    def _by_agent(self, parts: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.cohorts, parts, strict=True)
+        return [y for c, x in pairs for y in ([x] * c.size if x is None else c.unfold(x).unbind())]
 
 
 class TeamNetwork(nn.Module):
     """`policies` has one entry for each agent. Agents that share weights hold the same object."""
 
-    def __init__(self, policies: Sequence[Policy]) -> None:
+    def __init__(
+        self, policies: Sequence[Policy], sides: Sequence[int], conditions: Conditions
+    ) -> None:
         super().__init__()
         self.policies = list(policies)
         self.registered = nn.ModuleList(dict.fromkeys(policies))
+        self.link = None
+        if (channel := policies[0].core) and channel.message_size:
+            longest = max(math.prod(policy.shape) for policy in policies)
+            self.link = Link(channel, conditions, sides, longest)
+        self.restack()
+
+    def restack(self) -> None:
+        """Take notice of any layer that has been replaced, hooked or moved."""
+        self._stacks: dict[Any, Any] = {}
+        self._parts = [vars(module) for module in self.registered.modules()]
+        self._with_modes = with_modes(self.registered)
+        self.is_pure = all(
+            is_pure(p.encoder) and is_pure(p.head) and self._responds(p) for p in self.policies
+        )
+        self._fingerprint = self._take_fingerprint()
+
+    def notice_edits(self) -> None:
+        if self._take_fingerprint() != self._fingerprint:
+            self.restack()
+
+    def train(self, mode: bool = True) -> Any:
+        set_mode([vars(self), *self._with_modes], mode)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stacks": {}, "_parts": [], "_with_modes": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.restack()
+
+    def cohorts(self, batch: int) -> list[Cohort]:
+        """The agents, in the groups that are best computed together on `batch` samples each."""
+        size = self.policies[0].most_together(batch)
+        return self._cached(min(size, len(self.policies)), lambda: cohorts_of(self.policies, size))
 
     def initial_memory(self, num_envs: int) -> Tensors:
-        return {}
+        if (channel := self.policies[0].core) is None:
+            return {}
+        memory = {"state": torch.zeros(num_envs, len(self.policies), channel.state_size)}
+        return memory | (self.link.initial_memory(num_envs) if self.link else {})
 
     def draw(self, num_envs: int, rng: np.random.Generator, positions: NDArray | None) -> Tensors:
-        """What chance and distance do to one decision's messages. Each tensor starts `[env]`."""
-        return {}
+        return self.link.draw(num_envs, rng, positions) if self.link else {}
 
     def forward(self, steps: Steps, memory: Tensors) -> TeamPass:
-        leading = steps.age.shape
-        features, attention = [], []
-        for agent, policy in enumerate(self.policies):
-            encoding = policy.encode(steps.observations[:, :, agent].flatten(0, 1))
-            features.append(encoding.features.unflatten(0, leading))
-            weights = encoding.attention
-            attention.append(None if weights is None else weights.unflatten(0, leading))
-        return TeamPass(features, attention, memory, {})
+        observations = steps.observations.flatten(0, 1).transpose(0, 1)
+        size = observations.shape[1]
+        cohorts = self.cohorts(size if isinstance(size, int) else 1)  # Export leaves it open.
+        features, attentions = zip(*(c.encode(c.fold(observations)) for c in cohorts), strict=True)
+        exchange, next_memory = None, memory
+        if memory:
+            exchange = Exchange(self.link, steps, memory)
+            own = [c.unfold(x) for c, x in zip(cohorts, features, strict=True)]
+            read, state = self._talk(own, steps, memory["state"], exchange)
+            next_memory = {"state": state} | exchange.finish()
+            parts = read.split_with_sizes([c.size for c in cohorts]) if cohorts[1:] else [read]
+            features = tuple(c.head_input(x) for c, x in zip(cohorts, parts, strict=True))
+        outputs = [c.head(x) for c, x in zip(cohorts, features, strict=True)]
+        return TeamPass(
+            steps, memory, next_memory, cohorts, features, outputs, attentions, exchange
+        )
 
+    def responds(self) -> bool:
+        """Whether one agent's decision can be made again without the rest of the team."""
+        return all(map(self._responds, self.policies))
 
-def gaussian_noise(rng: np.random.Generator, std: float, *shape: int) -> Tensor:
-    if torch.get_default_device().type == "meta":  # Only its size is being measured.
-        return torch.empty(shape)
-    return std * torch.from_numpy(rng.standard_normal(shape, np.float32))
+    @staticmethod
+    def _responds(policy: Policy) -> bool:
+        return policy.core is None or declares(policy.core, "responds")
+
+    def _talk(
+        self, features: list[Tensor], steps: Steps, state: Tensor, exchange: Exchange
+    ) -> tuple[Tensor, Tensor]:
+        """What the heads read, `[agent, batch, n]`, and the last state."""
+        cores = [policy.core for policy in self.policies]
+        (channel,) = self._cached("channel", lambda: [stack(cores, force=True)])
+        widest = max(x.shape[-1] for x in features)
+        padded = [
+            F.pad(x, (widest - x.shape[-1], 0)) if x.shape[-1] < widest else x for x in features
+        ]
+        whole = torch.cat(padded) if padded[1:] else padded[0]
+        continuing = (steps.episode_step > 0).unsqueeze(-1).to(state.dtype)
+        state, outputs = state.transpose(0, 1).contiguous(), []
+        for step, now in enumerate(whole.unflatten(1, steps.episode_step.shape).unbind(1)):
+            exchange.begin(step)
+            output, state = channel(now, state * continuing[step], exchange)
+            outputs.append(output)
+        return torch.cat(outputs, 1) if outputs[1:] else outputs[0], state.transpose(0, 1)
+
+    def _cached(self, key: Any, build: Any) -> list[Any]:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return build()
+        key = key, (grad := torch.is_grad_enabled())
+        if (stacks := self._stacks.get(key)) is None:
+            with torch.inference_mode(False), torch.set_grad_enabled(grad):
+                stacks = build()
+            if all(each.is_live for each in stacks):
+                self._stacks[key] = stacks
+        return stacks
+
+    def _take_fingerprint(self) -> list[Any]:
+        names = "_modules _parameters _buffers _forward_hooks _forward_pre_hooks".split()  # noqa: SIM905
+        held = chain.from_iterable(own[name].values() for own in self._parts for name in names)
+        places = [(x.data_ptr(), x.requires_grad) if isinstance(x, Tensor) else x for x in held]
+        return places + [len(own) for own in self._parts]

@@ -28,7 +28,7 @@ def film(
     """A picture for each of `story`'s decisions, and where things are in it, in pixels."""
     shots: list[dict[str, Any]] = []
     pictures: list[str] = []
-    shown = {age: row for row, age in enumerate(story.age.tolist())}
+    shown = {step: row for row, step in enumerate(story.episode_step.tolist())}
     with closing(explanation.team.make_games(1, render=True)) as game:
         game.reset(explanation.seed)
         for age, actions in enumerate(explanation.sample.actions[: max(shown) + 1]):

@@ -13,12 +13,13 @@ from PIL import Image
 
 from rllib_models.explain.analysis import Explanation, Progress
 from rllib_models.explain.intervals import interval
+from rllib_models.networks.eda3 import EDA3
+from rllib_models.play.team import Team
 from rllib_models.report.figures import figures
 from rllib_models.report.film import data_url
 from rllib_models.report.plates import Plate, styled
 from rllib_models.report.replay import replay
 from rllib_models.storage import Location
-from rllib_models.team import Team
 
 DPI = 170
 
@@ -49,6 +50,7 @@ def write_page(
         found=explanation,
         team=team,
         model=_model(team),
+        has_class_attention=team.blueprint.encoder_is(EDA3),
         episode_return=interval(explanation.sample.figures["episode_return"]),
         skipped=explanation.skipped | skipped,
         pictures={name: _picture(plate) for name, plate in plates.items()},
@@ -61,9 +63,13 @@ def _model(team: Team) -> str:
     blueprint = team.blueprint
     encoder = blueprint.encoder or "relay"
     parts = [{"eda3": "eDA3", "cnn": "CNN", "mlp": "MLP"}.get(encoder, encoder)]
-    if core := blueprint.core:
-        parts.append(f"{'TarMAC, ' if blueprint.tarmac else ''}message: {core.message}")
-    return " · ".join([*parts, blueprint.head.kind.upper()])
+    if channel := blueprint.channel:
+        name, message = (
+            {"tarmac": "TarMAC", "relay": ""}.get(channel.name, channel.name),
+            channel.settings.get("message"),
+        )
+        parts.append(", ".join(filter(None, [name, message and f"message: {message}"])))
+    return " · ".join([*parts, team.description.algorithm.removeprefix("Team")])
 
 
 @styled()

@@ -7,8 +7,8 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from collectgame.batched import BatchedGame
 from collectgame.collect.game import CollectGame
@@ -22,9 +22,9 @@ from rllib_models.explain.budgets import probed_within
 from rllib_models.explain.costs import WORK
 from rllib_models.explain.kinds import batched_heatmaps
 from rllib_models.explain.probe import Probe
+from rllib_models.play.team import Team
 from rllib_models.report import plates
 from rllib_models.report.film import film
-from rllib_models.team import Team
 
 MOST_NUMBERS = 1_500_000
 """With very many agents or tokens, fewer decisions are shown."""
@@ -45,15 +45,19 @@ def replay(
         tokens = policy.encoder.tokens or default_tokens(policy.shape, layout)
         numbers += 10 * len(tokens) + min(math.prod(policy.shape), MOST_CELLS) // 8
     # Occlusion probes every agent in every decision that is shown.
-    wanted = len(story.age) * len(team.agents)
+    wanted = len(story.episode_step) * len(team.agents)
     affordable = probed_within(team, story, wanted, OCCLUSION_WORK)
-    stride = math.ceil(max(len(story.age) * numbers / MOST_NUMBERS, wanted / affordable))
-    story = story.take(np.arange(0, len(story.age), stride))
+    stride = math.ceil(max(len(story.episode_step) * numbers / MOST_NUMBERS, wanted / affordable))
+    story = story.take(np.arange(0, len(story.episode_step), stride))
 
     temperature = explanation.faithfulness.temperature
     with closing(team.make_games(1)) as game:
         agents = [
-            _agent(game, Probe(team, index, story, layout, temperature), played.actions[story.age])
+            _agent(
+                game,
+                Probe(team, index, story, layout, temperature),
+                played.actions[story.episode_step],
+            )
             for index, layout in enumerate(structures)
         ]
     try:
@@ -62,7 +66,7 @@ def replay(
         board, skipped["Pictures of the game"] = None, str(reason)
     heard = story.traces.get("listening")
     data = {
-        "steps": story.age.tolist(),
+        "steps": story.episode_step.tolist(),
         "length": len(played.actions),
         "board": board,
         "agents": agents,
@@ -127,11 +131,11 @@ def _in_sight(probe: Probe) -> list:
 def _actions(
     game: BatchedGame, team: Team, index: int, preferences: NDArray, taken: NDArray
 ) -> dict[str, Any]:
-    space = team.blueprint.agents[index].actions
+    space, head = team.blueprint.agents[index].actions, team.network.policies[index].head
     names = [f"{'entry' if space.shape else 'action'} {number}" for number in range(space.size)]
     if space.shape is not None:
         values = _rounded(space.to_game(preferences))
-        return {"kind": "Mean action", "names": names, "values": values, "taken": None}
+        return {"kind": head.label, "names": names, "values": values, "taken": None}
     if isinstance(game, CollectGame):
         names = list(game.action_names)
     elif isinstance(game, TrackingGame):
@@ -139,11 +143,9 @@ def _actions(
         names = [f"move {x:+.1f}, {y:+.1f}" for x, y in target]
         if team_of(team.agents[index]) == "camera":
             names = [f"turn {turn:+.1f}, zoom {zoom:+.1f}" for turn, zoom in camera]
-    kind, values_ = "Action values", preferences
-    if team.blueprint.head.kind == "ppo":
-        kind, values_ = "Action probabilities", softmax(preferences, -1)
+    values = _rounded(head.shown(torch.from_numpy(preferences)).numpy())
     chosen = {"taken": taken.tolist(), "best": preferences.argmax(-1).tolist()}
-    return {"kind": kind, "names": names, "values": _rounded(values_), **chosen}
+    return {"kind": head.label, "names": names, "values": values, **chosen}
 
 
 def _rounded(values: NDArray) -> list:

@@ -10,8 +10,8 @@ from typing import Any
 from PIL import Image
 
 from collectgame.settings import UsageError
-from rllib_models.evaluation import Episodes
-from rllib_models.team import Team
+from rllib_models.play.loop import Episodes
+from rllib_models.play.team import Team
 
 MOST_FRAMES = 500
 

@@ -159,7 +159,7 @@ def _exploration(settings: dict[str, Any], steps: int) -> tuple[float | None, bo
     """ε after `steps` of training if it is on record, and whether actions were sampled."""
     if settings.get("explore") is False:
         return 0.0, False
-    if settings.get("run") in ("TeamPPO", "PPO", "APPO", "IMPALA", "SAC"):
+    if settings.get("run") in ("TeamPPO", "PPO", "APPO", "IMPALA", "SAC") or "lambda_" in settings:
         return 0.0, True
     if (epsilon := settings.get("epsilon")) is None:
         return None, False

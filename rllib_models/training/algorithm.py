@@ -1,62 +1,60 @@
-"""The training loop that TeamDQN, TeamIQN and TeamPPO share."""
+"""Our training loop as an RLlib algorithm, with its runners, results and checkpoints."""
 
-import copy
 import math
 import time
 from collections import deque
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
-import numpy as np
 import ray
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from collectgame.padding import own_part
 from rllib_models import saved
+from rllib_models.learning.learner import Learner
+from rllib_models.learning.milestones import Milestones
+from rllib_models.learning.recording import Fragment
+from rllib_models.learning.state import FORMAT, restore, state_of
+from rllib_models.learning.threads import configure_torch
+from rllib_models.learning.training import Training
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import HISTORY, TEAM_FILE
 from rllib_models.runs.results import ITERATION, STEPS
-from rllib_models.training.learner import TeamLearner
-from rllib_models.training.milestones import Milestones
+from rllib_models.training.migration import in_todays_format
 from rllib_models.training.modules import location, policy_weights
-from rllib_models.training.play import Fragment
 from rllib_models.training.results import Episode, episodes_in, log_counters, log_episodes
-from rllib_models.training.threads import configure_torch
 
 
 class TeamAlgorithm(Algorithm):
-    """Runners play, the learner learns, and so on in turn: one seed gives one result."""
-
     name: str
+    config_class: Any
     config: Any
     deadline = math.inf
     """On `time.monotonic`'s clock. An iteration that is still going then is cut short."""
-    _resumed = ("steps", "recent", "counts", "milestones")
+
+    @classmethod
+    def get_default_config(cls) -> Any:
+        return cls.config_class()
 
     def setup(self, config: Any) -> None:
         learner_cpus = 0 if config.num_cpus_per_learner == "auto" else config.num_cpus_per_learner
         configure_torch(max(config.num_cpus_for_main_process, learner_cpus))
         self.settings = config.settings
-        self.steps = 0
         super().setup(config)
         (found,) = self.learner_group.foreach_learner(lambda learner: learner)
-        self.learner: TeamLearner = found.get()
-        if not config.num_gpus_per_learner:  # then the local runner needs no copy of the weights
-            self.env_runner.use_module(self.learner.module)
-        self.blueprint = self.env_runner.blueprint
+        self.module, self.origin = found.get().module, found.get().origin
+        self.learner: Learner = found.get().learner
+        if not config.num_gpus_per_learner:
+            self.env_runner.share(self.module, self.learner.network)
+        self.blueprint = self.learner.blueprint
+        self.loop = Training(self.learner, self._collect, self._hand_out_weights)
         with closing(config.make_games(1)) as game:
             self.game = saved.Game.of(game)
         self.recent: deque[Episode] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
-        entries = max(np.prod(agent.shape, dtype=int) for agent in self.blueprint.agents)
-        self.counts = np.zeros((len(self.blueprint.agents), entries), np.int64)
         self.milestones = Milestones()
         self.milestones.offer(0, self.team_file)
-        self._hand_out_weights(self.env_runner_group)
-
-    def steps_per_update(self) -> int:
-        """The least that the runners bring in before the learner is called."""
-        return 1
+        self._hand_out_weights()
 
     def step(self) -> dict[str, Any]:
         config = self.config
@@ -66,25 +64,14 @@ class TeamAlgorithm(Algorithm):
             self.config = config  # An iteration that is cut short has put another in its place.
 
     def training_step(self) -> None:
-        goal, work = self.steps + self.settings.min_sample_timesteps_per_iteration, []
-        while self.steps < goal:
-            fragments: list[Fragment] = []
-            while sum(fragment.steps for fragment in fragments) < self.steps_per_update():
-                fragments += self._collect()
-            self.learner.learn([fragment.experience for fragment in fragments], self.steps)
-            self._hand_out_weights(self.env_runner_group)
-            for fragment in fragments:
-                self.counts += fragment.counts
-                work.append(fragment._replace(experience=None, counts=0))
-            if time.monotonic() > self.deadline:
-                # RLlib repeats this step until the iteration is as long as its config says.
-                self.config = self.config.copy(copy_frozen=False)
-                self.config.reporting(
-                    min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0
-                )
-                break
-        self.milestones.offer(self.steps, self.team_file)
-        self._log(work)
+        trained = self.learner.trained
+        work = self.loop.run(self.settings.min_sample_timesteps_per_iteration, self.deadline)
+        if time.monotonic() > self.deadline:
+            # RLlib repeats this step until the iteration is as long as its config says.
+            self.config = self.config.copy(copy_frozen=False)
+            self.config.reporting(min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0)
+        self.milestones.offer(self.loop.steps, self.team_file)
+        self._log(work, self.learner.trained - trained)
 
     def team_file(self) -> bytes:
         """The team as it now stands, in the form that `rllib_models.load` opens."""
@@ -94,10 +81,10 @@ class TeamAlgorithm(Algorithm):
             algorithm=self.name,
             settings=self.settings.model_dump(mode="json"),
             seed=self.settings.seed,
-            steps_trained=self.steps,
+            steps_trained=self.loop.steps,
         )
         counts = {
-            agent.name: own_part(self.counts[index][None], agent.shape)[0]
+            agent.name: own_part(self.loop.counts[index][None], agent.shape)[0]
             for index, agent in enumerate(self.blueprint.agents)
         }
         return saved.encode(description, policy_weights(self.learner_group.get_weights()), counts)
@@ -115,7 +102,7 @@ class TeamAlgorithm(Algorithm):
         for steps, content in self.milestones.teams.items():
             (folder / HISTORY / f"team_{steps:012}.safetensors").write_bytes(content)
         (folder / TEAM_FILE).write_bytes(self.team_file())
-        Checkpoint(folder).seal({STEPS: self.steps, ITERATION: self.iteration})
+        Checkpoint(folder).seal({STEPS: self.loop.steps, ITERATION: self.iteration})
         return written
 
     def get_state(
@@ -127,27 +114,31 @@ class TeamAlgorithm(Algorithm):
     ) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component("progress", components, not_components):
-            state["origin"] = self.learner.origin
-            state["progress"] = copy.deepcopy({name: getattr(self, name) for name in self._resumed})
+            progress = state_of(self, ("recent", "milestones"))
+            progress |= state_of(self.loop, ("steps", "counts"))
+            state |= {"format": FORMAT, "origin": self.origin, "progress": progress}
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self.__dict__.update(copy.deepcopy(state.get("progress", {})))
-        self.recent = deque(self.recent, self.settings.metrics_num_episodes_for_smoothing)
-        if state.get("origin", self.learner.origin) != self.learner.origin:
+        for name, value in state.get("progress", {}).items():
+            restore(self.loop if hasattr(self.loop, name) else self, {name: value})
+        if state.get("origin", self.origin) != self.origin:
             self.recent.clear()
-        self._hand_out_weights(self.env_runner_group)
+        self._hand_out_weights()
 
     def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
         # RLlib would skip in silence the parts that are missing, and weights of other names.
         checkpoint = Checkpoint(location(path, kwargs.get("filesystem")))
-        if not kwargs.get("component"):
+        if whole := not kwargs.get("component"):
             checkpoint.verify()
         if team := checkpoint.team():
             self.config.check_restorable(saved.read(team)[0].model)
-        kwargs["filesystem"] = checkpoint.folder.filesystem
-        super().restore_from_path(checkpoint.folder.path, *args, **kwargs)
+        place, policies = checkpoint.folder, self.learner.policies
+        with in_todays_format(place, policies) if whole else nullcontext(place) as folder:
+            super().restore_from_path(
+                folder.path, *args, **kwargs | {"filesystem": folder.filesystem}
+            )
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
         """Replay lives in the learner, beside the updates that read it."""
@@ -161,19 +152,18 @@ class TeamAlgorithm(Algorithm):
         group, fragments = self.env_runner_group, []
         if group.num_healthy_remote_workers():
             fragments = group.foreach_env_runner(
-                lambda runner: runner.collect(),
+                lambda runner: runner.sampler.collect(),
                 local_env_runner=False,
                 timeout_seconds=self.config.sample_timeout_s,
             )
-        fragments = fragments or [self.env_runner.collect()]
-        self.steps += sum(fragment.steps for fragment in fragments)
-        return fragments
+        return fragments or [self.env_runner.sampler.collect()]
 
-    def _hand_out_weights(self, group: Any) -> None:
+    def _hand_out_weights(self, group: Any = None) -> None:
         """It waits for every runner, so none can play on with old weights."""
-        state: dict[str, Any] = {STEPS: self.steps}
+        group = group or self.env_runner_group
+        state: dict[str, Any] = {STEPS: self.loop.steps}
         remote = group.num_healthy_remote_workers()
-        if remote or group.local_env_runner.module is not self.learner.module:
+        if remote or group.local_env_runner.module is not self.module:
             state["rl_module"] = self.learner_group.get_weights()
         group.local_env_runner.set_state(state)
         if remote:
@@ -184,13 +174,12 @@ class TeamAlgorithm(Algorithm):
                 timeout_seconds=self.config.sample_timeout_s,
             )
 
-    def _log(self, work: list[Fragment]) -> None:
+    def _log(self, work: list[Fragment], trained: int) -> None:
         agents = [agent.name for agent in self.blueprint.agents]
         self.recent.extend(episodes_in(work))
         log_counters(self.metrics, ("env_runners",), agents, work)
         log_episodes(self.metrics, ("env_runners",), agents, self.recent)
-        means, trained = self.learner.report()
-        for key, mean in means.items():
+        for key, mean in self.learner.report().items():
             self.metrics.log_value(("learners", *key), mean, reduce="mean")
         total = ("learners", "__all_modules__", "num_env_steps_trained_lifetime")
         self.metrics.log_value(total, trained, reduce="lifetime_sum")

@@ -16,26 +16,28 @@ from collectgame.credentials import refuse_literals, without_secrets
 from collectgame.registry import make_games
 from collectgame.settings import UsageError
 from rllib_models import saved
+from rllib_models.learning.learner import Learner
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.design import design_team
 from rllib_models.training import old_keys
+from rllib_models.training.learner import TeamLearner
 from rllib_models.training.modules import PolicyModule
 from rllib_models.training.results import result_keys
 from rllib_models.training.rllib_keys import RLLIB_KEYS, refuse_what_has_no_effect
 from rllib_models.training.runner import TeamRunner
-from rllib_models.training.settings import TeamSettings
 
 
 class TeamConfig(AlgorithmConfig):
     """Set it up as any other: `.environment("collect_v0").training(lr=..., model={...})`."""
 
-    settings_class: ClassVar[type[TeamSettings]]
+    algorithm: ClassVar[type[Learner]]
+    default_algo_class: ClassVar[type]
     num_learners: int
     train_batch_size: int
     _model_config: Any
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class)
+        super().__init__(algo_class or self.default_algo_class)
         self.exploration_config: dict[str, Any] = {}
         for name, default in self.settings_class.parse({}).model_dump(mode="json").items():
             setattr(self, name, default)
@@ -45,6 +47,10 @@ class TeamConfig(AlgorithmConfig):
         self.merge_env_runner_states = self.broadcast_env_runner_states = False
         self.sample_timeout_s = self.evaluation_sample_timeout_s = 600.0
         self.log_sys_usage = False
+
+    @property
+    def settings_class(self) -> Any:
+        return self.algorithm.settings_class
 
     @property
     def settings(self) -> Any:
@@ -68,8 +74,7 @@ class TeamConfig(AlgorithmConfig):
     def result_keys(self) -> list[str]:
         """The slash-joined keys that a run will report."""
         with closing(self.make_games(1)) as game:
-            blueprint = self.design(game)
-            measures = self.learner_class.measures(blueprint)
+            blueprint, measures = self.design(game), self.algorithm.declared("measures")
             return result_keys(game, blueprint, measures, bool(self.evaluation_interval))
 
     def environment(self, *args: Any, **values: Any) -> Self:
@@ -79,10 +84,8 @@ class TeamConfig(AlgorithmConfig):
 
     def training(self, **values: Any) -> Self:
         for name in values:
-            if name not in self.keys_in_effect() | {"learner_class"}:
+            if name not in self.keys_in_effect():
                 raise self._unknown(name)
-        if "learner_class" in values:
-            self.learners(learner_class=values.pop("learner_class"))
         return self.update_from_dict(values)
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
@@ -152,7 +155,7 @@ class TeamConfig(AlgorithmConfig):
         with closing(self.make_games(1)) as game:
             return self.settings.model_dump(include=names) | {
                 "game": without_secrets(saved.Game.of(game).model_dump(mode="json")),
-                "model": self.design(game).model_dump(mode="json"),
+                "model": self.design(game).as_given(),
             }
 
     def check_restorable(self, trained: Blueprint) -> None:
@@ -172,10 +175,11 @@ class TeamConfig(AlgorithmConfig):
         return UsageError(f"{self.algo_class.__name__} has no setting {name!r}. {hint}")
 
     def _check_delay(self, blueprint: Blueprint) -> None:
-        tarmac, length = blueprint.tarmac, self.settings.rollout_fragment_length
-        if tarmac and tarmac.message in ("hidden", "gated") and tarmac.delay >= length:
+        channel, length = blueprint.channel, self.settings.rollout_fragment_length
+        delay = channel.conditions.delay if channel else 0
+        if channel and channel.settings.get("message") not in ("obs", "none") and delay >= length:
             raise UsageError(
-                f"With delay={tarmac.delay}, no message arrives within a training sequence of "
+                f"With delay={delay}, no message arrives within a training sequence of "
                 f"{length} steps, so senders would never learn. Raise rollout_fragment_length."
             )
 
@@ -196,6 +200,9 @@ class TeamConfig(AlgorithmConfig):
             )
         return design_team(game, model, settings.head(game), settings.share_weights)
 
+    def get_default_learner_class(self) -> type:
+        return TeamLearner
+
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(PolicyModule)
 
@@ -208,7 +215,10 @@ class TeamConfig(AlgorithmConfig):
                     PolicyModule,
                     game.observation_spaces[agent.name],
                     game.action_spaces[agent.name],
-                    model_config={"blueprint": blueprint, "agent": agent.name},
+                    model_config={
+                        "blueprint": blueprint.model_dump(mode="json"),
+                        "agent": agent.name,
+                    },
                 )
                 for agent in blueprint.owners
             }

@@ -1,5 +1,6 @@
 """One agent's policy as an RLModule."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,11 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.util import log_once
-from torch import Tensor, cat
+from torch import Tensor
 
 from collectgame.settings import UsageError
-from rllib_models.networks.blueprint import Blueprint
-from rllib_models.networks.heads import PPOHead
-from rllib_models.networks.team import TeamNetwork
+from rllib_models.networks.blueprint import Blueprint, from_format_1
+from rllib_models.networks.policy import Policy
 from rllib_models.storage import Location
 
 # RLModule's constructor builds a deprecated object of its own, and then warns our users about it.
@@ -21,7 +21,7 @@ log_once("RLModule(config=[RLModuleConfig object])")
 
 
 class PolicyModule(TorchRLModule):
-    """`model_config` holds the team's "blueprint" and this module's "agent"."""
+    """`model_config` holds the team's "blueprint", in JSON values, and this module's "agent"."""
 
     def setup(self) -> None:
         self.blueprint = self.design()
@@ -29,7 +29,9 @@ class PolicyModule(TorchRLModule):
         self.policy = self.blueprint.build_policy(agent)
 
     def design(self) -> Blueprint:
-        return self.model_config["blueprint"]
+        if isinstance(given := self.model_config["blueprint"], Blueprint):  # Format 1 pickled it.
+            given = from_format_1(json.loads(json.dumps(given, default=vars)))
+        return Blueprint.parse(given)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Tensor]:
         if self.policy.core:
@@ -37,21 +39,12 @@ class PolicyModule(TorchRLModule):
                 "A recurrent or talking agent cannot act apart from its team. "
                 "Save the algorithm, and play the team that rllib_models.load opens."
             )
-        head, features = self.policy.head, self.policy.encode(batch[Columns.OBS]).features
-        preferences = head(features)
-        if not isinstance(head, PPOHead):
-            return {Columns.ACTIONS: preferences.argmax(-1), "qf_preds": preferences}
-        if head.log_std is not None:
-            preferences = cat([preferences, head.log_std.expand_as(preferences)], -1)
-        return {Columns.ACTION_DIST_INPUTS: preferences, Columns.EMBEDDINGS: features}
+        return self.policy.head.rllib_outputs(self.policy.encode(batch[Columns.OBS]).features)
 
 
-def connect(
-    module: MultiRLModule, blueprint: Blueprint | None = None
-) -> tuple[Blueprint, TeamNetwork]:
-    """The team whose weights are those of `module`. Another `blueprint` may change its channel."""
-    blueprint = blueprint or next(iter(module.values())).blueprint
-    return blueprint, blueprint.connect({name: own.policy for name, own in module.items()})
+def policies_of(module: MultiRLModule) -> tuple[Blueprint, dict[str, Policy]]:
+    blueprint = next(iter(module.values())).blueprint
+    return blueprint, {agent.name: module[agent.name].policy for agent in blueprint.owners}
 
 
 def policy_weights(state: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

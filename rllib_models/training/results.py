@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from collectgame.batched import BatchedGame
+from rllib_models.learning.recording import Fragment
 from rllib_models.networks.blueprint import Blueprint
-from rllib_models.training.play import Fragment
 
 Episode = dict[str, NDArray]
 """One episode's figures."""
@@ -68,6 +68,8 @@ def result_keys(
     for name in ("agent_episode_returns_mean", "num_agent_steps_sampled_lifetime"):
         played += [f"{name}/{agent}" for agent in game.agents]
     groups = ["env_runners", *(["evaluation/env_runners"] if evaluates else [])]
+    if blueprint.channel and (channel := blueprint.build_policy(blueprint.agents[0]).core):
+        learner_measures = [*learner_measures, *channel.measures]
     return [
         "num_env_steps_sampled_lifetime",
         "learners/__all_modules__/num_env_steps_trained_lifetime",

@@ -40,7 +40,9 @@ def refuse_what_has_no_effect(config: Any) -> None:
     """A script can reach every setter of `AlgorithmConfig`. Most configure what we replace."""
     algorithm, defaults = config.algo_class.__name__, vars(type(config)())
     public = {name for name in defaults if not name.startswith("_")}
-    for name in sorted(public.union(_CONNECTORS) - config.keys_in_effect() - _IN_SCRIPTS):
+    for name in sorted(
+        public.union(_CONNECTORS, ["_learner_class"]) - config.keys_in_effect() - _IN_SCRIPTS
+    ):
         given, default = getattr(config, name), defaults[name]
         if name == "policies":  # `to_dict` changes the form of its values
             given, default = set(given), set(default)
@@ -48,6 +50,8 @@ def refuse_what_has_no_effect(config: Any) -> None:
             remedy = "Remove it."
             if name.startswith("polic"):
                 remedy = "Each agent has its own policy, unless you set share_weights."
+            if name == "_learner_class":
+                remedy = "Subclass one of our learners, and name it under `run`."
             raise UsageError(f"{name.lstrip('_')} has no effect in {algorithm}. {remedy}")
 
     overrides = config.evaluation_config if isinstance(config.evaluation_config, dict) else {}

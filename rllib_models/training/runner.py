@@ -9,14 +9,17 @@ import ray
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
-from rllib_models.actor import Actor
-from rllib_models.evaluation import AT_ONCE, Episodes
+from rllib_models.learning.recording import Fragment
+from rllib_models.learning.sampler import Sampler
+from rllib_models.learning.threads import configure_torch
+from rllib_models.networks.policy import pack_policies
+from rllib_models.networks.team import TeamNetwork
+from rllib_models.play.actor import Actor
+from rllib_models.play.evaluation import AT_ONCE
+from rllib_models.play.loop import Episodes
 from rllib_models.runs.results import STEPS
-from rllib_models.training.modules import connect
-from rllib_models.training.play import Fragment, Play, record_rollout, record_transitions
+from rllib_models.training.modules import policies_of
 from rllib_models.training.results import episodes_in, log_counters, log_episodes
-from rllib_models.training.settings import PPOSettings, value_at
-from rllib_models.training.threads import configure_torch
 
 
 class TeamRunner(EnvRunner, Checkpointable):
@@ -24,35 +27,22 @@ class TeamRunner(EnvRunner, Checkpointable):
         super().__init__(config=config, worker_index=worker_index, **kwargs)
         if worker_index:
             configure_torch(config.num_cpus_per_env_runner)
-        self.settings = config.settings
         self.origin = config.origin()
-        self.steps = 0
-        """Played by all runners together, as far as this one has been told."""
-        self._play: Play | None = None
-        self.use_module(config.get_multi_rl_module_spec().build())
+        self.module = config.get_multi_rl_module_spec().build()
+        blueprint, policies = policies_of(self.module)
+        pack_policies(policies.values())
+        self.agents = [agent.name for agent in blueprint.agents]
+        team, identity = (
+            (blueprint, blueprint.connect(policies)),
+            (worker_index, int(config.in_evaluation)),
+        )
+        self.sampler = Sampler(
+            config.algorithm, config.settings, config.make_games, *team, identity
+        )
 
-    def use_module(self, module: Any) -> None:
-        self.module = module
-        self.blueprint, self.network = connect(module)
-        self.agents = [agent.name for agent in self.blueprint.agents]
-
-    @property
-    def play(self) -> Play:
-        """The games in progress. They start when first needed, which may be never."""
-        if self._play is None:
-            game = self.config.make_games(self.settings.num_envs_per_env_runner)
-            self.blueprint.check_fits(game)
-            seed = self._fresh_seed(0)
-            self._play = Play(game, Actor(self.blueprint, self.network, game.num_envs, seed), seed)
-        return self._play
-
-    def collect(self) -> Fragment:
-        """Play on for one fragment."""
-        length = self.settings.rollout_fragment_length
-        epsilon, sample = self._exploration(self.settings)
-        if isinstance(self.settings, PPOSettings):
-            return self.play.fragment(record_rollout(self.play, length, sample), length)
-        return self.play.fragment(record_transitions(self.play, length, epsilon), length)
+    def share(self, module: Any, network: TeamNetwork) -> None:
+        """Play with the weights of a learner in this process, and keep no copy."""
+        self.module, self.sampler.network = module, network
 
     def sample(self, *, num_episodes: int = 1, **_: Any) -> list[Fragment]:
         """RLlib's way in, by which it evaluates. What is played here shows in `get_metrics`."""
@@ -78,12 +68,13 @@ class TeamRunner(EnvRunner, Checkpointable):
         not_components: str | Collection[str] | None = None,
         **_: Any,
     ) -> dict[str, Any]:
-        state: dict[str, Any] = {STEPS: self.steps}
+        state: dict[str, Any] = {STEPS: self.sampler.steps}
         if self._check_component("rl_module", components, not_components):
             state["rl_module"] = self.module.get_state()
-        seeded = self.settings.seed is not None  # or all copies of a checkpoint would play alike
-        if seeded and self._play and self._check_component("play", components, not_components):
-            state["play"] = (self._identity, self.origin, self._play.get_state())
+        # Without a seed, each copy of a checkpoint must go its own way.
+        resumes = self.sampler.started and self.sampler.settings.seed is not None
+        if resumes and self._check_component("play", components, not_components):
+            state["play"] = (self.sampler.identity, self.origin, self.sampler.play.get_state())
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -91,41 +82,27 @@ class TeamRunner(EnvRunner, Checkpointable):
             self.module.set_state(
                 ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
             )
-        self.steps = state.get(STEPS, self.steps)
+        self.sampler.steps = state.get(STEPS, self.sampler.steps)
         # RLlib revives a runner with the local one's state. Those games are not its own.
         identity, origin, games = state.get("play", (None, None, None))
-        if (identity, origin) == (self._identity, self.origin) and games:
-            self.play.set_state(games)
+        if (identity, origin) == (self.sampler.identity, self.origin) and games:
+            self.sampler.play.set_state(games)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:
         return (), {"config": self.config, "worker_index": self.worker_index}
 
     def stop(self) -> None:
-        if self._play:
-            self._play.game.close()
-
-    @property
-    def _identity(self) -> tuple[int, int]:
-        return self.worker_index, int(self.config.in_evaluation)
-
-    def _fresh_seed(self, purpose: int) -> int:
-        """It differs by runner, and by step, so that a revived runner repeats no episode."""
-        key = (*self._identity, self.steps, purpose)
-        sequence = np.random.SeedSequence(self.settings.seed, spawn_key=key)
-        return int(sequence.generate_state(1, np.uint64)[0])
-
-    def _exploration(self, settings: Any) -> tuple[float, bool]:
-        if isinstance(settings, PPOSettings):
-            return 0.0, settings.explore
-        return settings.explore * value_at(settings.epsilon, self.steps), False
+        if self.sampler.started:
+            self.sampler.play.game.close()
 
     def _evaluate(self, first: int, episodes: int) -> Fragment:
         """Whole episodes, in games of their own, so that those of training are not disturbed."""
         config = self.config.get_evaluation_config_object() or self.config
-        seed = self._fresh_seed(1 + first)
+        seed = self.sampler.fresh_seed(1 + first)
         with closing(config.make_games(episodes)) as game:
             game.reset(seed)
-            actor = Actor(*connect(self.module, config.design(game)), episodes, seed)
-            batch = Episodes(game, actor, *self._exploration(config.settings))
+            blueprint = config.design(game)
+            actor = Actor(blueprint, blueprint.connect(policies_of(self.module)[1]), episodes, seed)
+            batch = Episodes(game, actor, *config.settings.exploration(self.sampler.steps))
             decisions = np.sum([game.alive()[turn.playing].sum(0) for turn in batch], axis=0)
         return Fragment(None, int(batch.figures["episode_len"].sum()), decisions, [batch.figures])

@@ -17,7 +17,7 @@ from collectgame.settings import UsageError
 from collectgame.to_pettingzoo import ParallelGame
 from rllib_models import saved
 from rllib_models.networks.blueprint import Head
-from rllib_models.networks.design import CORES, design_team
+from rllib_models.networks.design import design_team, is_channel
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
 from rllib_models.training.stock_modules import StockModule, StockTeam, note_progress
 from rllib_models.training.stock_returns import ParallelTally, log_return, report_own_return
@@ -111,7 +111,7 @@ def team_config(run: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _spec(game: BatchedGame, model: Mapping[str, Any], head: Head) -> MultiRLModuleSpec:
-    if (name := str(model.get("custom_model")).lower()) in CORES:
+    if is_channel(name := str(model.get("custom_model"))):
         raise UsageError(
             f"model.custom_model: {name} needs whole sequences of the whole team, which stock "
             "RLlib shuffles apart. Train it with TeamPPO."
@@ -122,7 +122,7 @@ def _spec(game: BatchedGame, model: Mapping[str, Any], head: Head) -> MultiRLMod
             StockModule,
             env.observation_space(agent),
             env.action_space(agent),
-            model_config={"blueprint": blueprint, "agent": agent},
+            model_config={"blueprint": blueprint.model_dump(mode="json"), "agent": agent},
         )
         for agent in game.agents
     }

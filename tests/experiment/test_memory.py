@@ -19,11 +19,11 @@ from collectgame.tracking import game as tracking
 from rllib_models import Encoder, Encoding
 from rllib_models.experiment.memory import estimate
 from rllib_models.experiment.trial_config import algorithm_config
+from rllib_models.learning.packing import Packer
+from rllib_models.learning.replay import Replay
 from rllib_models.machine import machine_memory
 from rllib_models.networks.footprint import footprint
 from rllib_models.networks.metering import weight_bytes
-from rllib_models.training.packing import Packer
-from rllib_models.training.replay import Replay
 from tests.explain.fields import field
 
 GB, HUGE = 10**9, 10**6

@@ -82,6 +82,9 @@ def test_no_other_file_reaches_for_a_private_name():
             "_make",
             "_parameters",
             "_modules",
+            "_buffers",
+            "_non_persistent_buffers_set",
+            "_linear_pointwise",
             "_started",
         }, file
 

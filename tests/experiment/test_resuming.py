@@ -12,11 +12,11 @@ from collectgame.collect.map import PAPER_MAP
 from collectgame.collect.settings import CollectSettings
 from rllib_models import saved
 from rllib_models.experiment.definition import CheckpointSettings
+from rllib_models.learning.settings import DQNSettings
 from rllib_models.networks.baselines import MLPSettings
 from rllib_models.runs.locate import find_checkpoint
 from rllib_models.runs.records import RunRecord
 from rllib_models.storage import Location
-from rllib_models.training.settings import DQNSettings
 from tests.experiment.run_folders import LATEST, assert_began_with, files_in, runs, steps_of
 
 pytestmark = pytest.mark.usefixtures("in_process")

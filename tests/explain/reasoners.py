@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from rllib_models import Encoder, Encoding
+from rllib_models.networks.heads import DQNHead
 from rllib_models.networks.tokens import patch_tokens
 
 OBJECTS = 6
@@ -52,7 +53,7 @@ def make_seekers(make_team, claims):
     for policy in team.network.policies:
         policy.encoder.scores.copy_(policy.encoder.true_scores())
         policy.encoder.places.zero_()
-        policy.head = nn.Linear(1, 4)
-        policy.head.weight.copy_(torch.tensor([[1.0], [0], [0], [0]]))
-        policy.head.bias.copy_(torch.tensor([0.01, 0, 0, 0]))
+        policy.head = DQNHead(1, 4, (), dueling=False)
+        policy.head.advantage.out.weight.copy_(torch.tensor([[1.0], [0], [0], [0]]))
+        policy.head.advantage.out.bias.copy_(torch.tensor([0.01, 0, 0, 0]))
     return team

@@ -53,7 +53,7 @@ def make_signallers(make_team, deaf=False, heeds=0, **env_config):
     for policy in team.network.policies:
         for parameter in policy.core.parameters():
             parameter.zero_()
-        size, key_size = team.blueprint.tarmac.state_size, team.blueprint.tarmac.key_size
+        size, key_size = policy.core.state_size, policy.core.settings.key_size
         policy.core.project.weight[key_size, heeds] = 1
         policy.core.hear.weight[2 * size, 0] = 0 if deaf else 30
         policy.core.see.bias[size : 2 * size] = -30  # the GRU keeps nothing

@@ -132,8 +132,8 @@ def test_a_target_is_moved_out_of_sight_in_the_game_itself(make_team):
 def test_decisions_are_drawn_evenly_from_the_whole_episode(make_team):
     played = sample(make_team(env_config={"view": "local", "max_cycles": 60}), 260, 3)
     assert (np.bincount(played.decisions.episode) == 3).all()
-    assert np.bincount(played.decisions.age // 20) == pytest.approx([260] * 3, abs=45)
-    assert played.story.age.tolist() == list(range(60))
+    assert np.bincount(played.decisions.episode_step // 20) == pytest.approx([260] * 3, abs=45)
+    assert played.story.episode_step.tolist() == list(range(60))
 
 
 def test_more_decisions_of_the_same_episodes_do_not_narrow_an_interval():

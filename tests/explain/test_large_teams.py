@@ -39,7 +39,7 @@ def test_a_large_talking_team_keeps_few_decisions_and_skips_what_it_cannot_affor
     decision = sample(team.under({"env_config": {"max_cycles": 1}}), 1, 1).decisions
     sizes = []
     each_array(lambda array: sizes.append(array.nbytes), decision)
-    assert sum(sizes) == pytest.approx(decision_bytes(team.blueprint), rel=0.05)
+    assert sum(sizes) == pytest.approx(decision_bytes(team), rel=0.05)
     assert plan.sampled * plan.kept * sum(sizes) < 5e8 and plan.paired == plan.walked == 0
     with pytest.raises(UsageError, match=r"episodes: .* Use at most 50\."):
         budget(team, 1000, 0)
@@ -62,10 +62,10 @@ def test_a_talker_probed_alone_decides_as_in_its_team(make_team, settings):
     team = make_team(env_config=SHORT, model="tarmac", head="ppo", **settings)
     decisions = sample(team, 2, 6).decisions
     whole, alone = (Probe(team, 1, decisions, layouts(team)[1], 1e-3) for _ in range(2))
-    alone.alone = True
+    whole.alone = False
     others = np.roll(whole.observations, 1, 0)
     expected = whole.p(whole.rows, others)
-    assert not whole.alone and np.ptp(expected) > 0.01
+    assert alone.alone and np.ptp(expected) > 0.01
     assert alone.p(alone.rows, others) == pytest.approx(expected, abs=1e-4)
 
 

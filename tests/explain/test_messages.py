@@ -11,15 +11,14 @@ from rllib_models.explain.analysis import analyse
 from rllib_models.explain.decisions import sample
 from rllib_models.explain.listening import (
     Listening,
-    discrete_scores,
     gates,
-    gaussian_scores,
     listening,
     replace_messages,
 )
 from rllib_models.explain.side_by_side import play_side_by_side
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, usefulness
+from rllib_models.networks.heads import GaussianActorCritic, Head
 from tests.explain.signalling import GAME, STEPS, make_signallers
 
 SPEAKER, LISTENER, IDLER = range(3)
@@ -64,11 +63,13 @@ def test_a_deaf_receiver_scores_zero(make_team):
 
 def test_scores_match_pencil_arithmetic():
     p = torch.tensor([[[0.9, 0.1], [0.1, 0.9]]]).double()
-    change, flips, influence = discrete_scores(p[:, :1].log(), p.log())
+    change, flips, influence = Head().compare(p[:, :1].log(), p.log())
     assert (change.item(), flips.item()) == pytest.approx((0.4, 0.5))
     assert influence.item() == pytest.approx(0.9 * math.log(1.8) + 0.1 * math.log(0.2))
     means = torch.tensor([[[0.0], [4.0]]])
-    found = [x.item() for x in gaussian_scores(means[:, :1], means, torch.tensor([2.0]))]
+    head = GaussianActorCritic(1, 1, (), 0)
+    head.log_std.data.fill_(math.log(2))
+    found = [x.item() for x in head.compare(means[:, :1], means)]
     assert found == pytest.approx([0.6827 / 2, 0.5, math.log(2) / 2], abs=1e-4)
 
 
@@ -77,12 +78,12 @@ def test_replacing_a_message_by_itself_changes_nothing(make_team):
     for policy in team.network.policies:
         policy.core.gate.bias.data.fill_(0.5)
     decisions = decisions_of(team, 3)
-    rows = np.arange(len(decisions.age))
+    rows = np.arange(len(decisions.alive))
     steps, memory = decisions.inputs(rows)
     replaced = np.tile([True, False, True, False], (len(rows), 1))
     for donors, same in ((rows, True), (rows[::-1], False)):
         edited = replace_messages(steps, replaced, decisions, donors[:, None].repeat(4, 1))
-        again = team.make_actor(1).think(edited, memory).preferences[1].numpy()
+        again = team.make_actor(1).forward(edited, memory).preferences[1].numpy()
         assert np.allclose(again, decisions.preferences[1], atol=1e-7) == same
     assert gates(team, decisions)["camera_3"].estimate == 0.5
 

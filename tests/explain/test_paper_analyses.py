@@ -78,7 +78,7 @@ def test_a_situation_reads_the_same_however_it_was_saved(tmp_path, content):
         (CLEAN.replace("|", ">"), "lines run together"),
         (CLEAN + "observer: agent0", "Did you mean 'agent_0'"),
         (CLEAN + "at: [1, 1]", "Cannot put"),
-        (CLEAN.replace(". * .", "? ? ."), "Nobody is left to play '.'"),
+        (CLEAN.replace(". * .", "? ? ."), "draws more of '.' than the game can supply"),
         (CLEAN.replace("title", "titel"), "Did you mean 'title'"),
     ],
 )
@@ -95,7 +95,8 @@ def noticing(make_team, channels):
         encoder = policy.encoder
         encoder.embedder.weight.zero_()
         encoder.positions[0] = 0  # so that standard and class attention ask the same query
-        probe = encoder.blocks[0].probes(encoder.saliency).mean(0)[0]
+        block = encoder.blocks[0]
+        probe = block.query(block.norm(encoder.saliency))[0] @ block.key.weight / 16
         encoder.embedder.weight[own] = 100 * probe
     return team
 

@@ -40,7 +40,8 @@ def assert_matches_textbook(observations, background, alpha=1, beta=1, seed=0, *
     oracle = Textbook(shape, **settings).double()
     oracle.load_state_dict(as_textbook(fast.state_dict(), *layout))
 
-    ours, theirs = fast(observations, alpha, beta), oracle(observations.double(), alpha, beta)
+    fast.alpha, fast.beta = alpha, beta
+    ours, theirs = fast(observations), oracle(observations.double(), alpha, beta)
     assert_close(ours.features.double(), theirs.features, atol=1e-4, rtol=0)
     assert_close(ours.attention.double(), theirs.attention, atol=1e-5, rtol=0)
 
@@ -85,7 +86,7 @@ def test_equals_the_textbook_at_any_size_and_density(seed, patch_size, patches, 
 
 def test_the_sparse_path_is_the_default_for_our_game(make_team, monkeypatch):
     encoder = make_team().policy("agent_0").encoder
-    monkeypatch.delattr(EDA3, "_attend")
+    monkeypatch.delattr(type(encoder.embedder), "_cut")
     assert encoder(played("relative")[0]).features.shape == (16, 64)
 
 
@@ -111,12 +112,12 @@ def test_patches_that_overhang_the_grid_are_filled_with_background():
 def test_positional_attention_ignores_the_observation_and_class_attention_the_place():
     observations, settings = played("local")
     encoder = scrambled((7, 7, 8), **settings)
-    positional = encoder(observations, alpha=0).attention
+    positional = encoder.heatmaps(observations)["positional"]
     assert_close(positional, positional[:1].expand_as(positional))
 
     board = torch.zeros(1, 7, 7, 8)
     board[0, 0, 1, 6] = board[0, 5, 4, 6] = 1
-    weights = encoder(board, beta=0).attention[0, :, 1:].unflatten(1, (7, 7))
+    weights = encoder.heatmaps(board)["class_"][0, :, 1:].unflatten(1, (7, 7))
     assert_close(weights[:, 0, 1], weights[:, 5, 4])
     assert not torch.allclose(weights[:, 0, 1], weights[:, 0, 0])
 

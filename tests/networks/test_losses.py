@@ -3,17 +3,16 @@
 import math
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from torch import tensor
 from torch.testing import assert_close
 
+from rllib_models.learning.dqn import Batch, DQNLearner
 from rllib_models.networks import losses
-from rllib_models.networks.heads import Critic, DQNHead, PPOHead
+from rllib_models.networks.heads import ActorCritic, Critic, DQNHead, GaussianActorCritic
+from rllib_models.networks.policy import Cohort, Policy
 from rllib_models.networks.relay import Flatten
-from rllib_models.networks.team import Policy
-from rllib_models.training.q_rules import AutogradRule, Samples
 
 
 def test_td_loss():
@@ -39,16 +38,16 @@ def table(values):
     """A policy whose action values in state i are row i."""
     head = DQNHead(2, 2, (), dueling=False)
     head.advantage.out.load_state_dict({"weight": tensor(values).T, "bias": torch.zeros(2)})
-    return Policy((2,), Flatten((2,)), None, head)
+    return Cohort([Policy((2,), Flatten((2,)), None, head)], 0)
 
 
 @pytest.mark.parametrize(("double_q", "bootstrap"), [(True, 10.0), (False, 20.0)])
 def test_double_q_values_the_online_networks_choice_by_the_target_network(double_q, bootstrap):
     online, target = table([[1.0, 2.0], [5.0, 3.0]]), table([[0.0, 0.0], [10.0, 20.0]])
-    settings = SimpleNamespace(double_q=double_q, td_error_loss_fn="mse")
-    rule = AutogradRule(online, target, SimpleNamespace(unpack=np.array), settings)
-    samples = Samples(np.float32([[1, 0]]), np.array([1]), *np.float32([[3], [0.5]]), [[0, 1]])
-    assert rule(samples) == ((3 + 0.5 * bootstrap - 2) ** 2, 2)
+    learner = object.__new__(DQNLearner)
+    learner.settings = SimpleNamespace(double_q=double_q, td_error_loss_fn="mse")
+    batch = Batch(*(tensor([[x]]) for x in ([1, 0], 1, 3.0, 0.5, [0, 1])))
+    assert learner.loss(online, target, batch) == ((3 + 0.5 * bootstrap - 2) ** 2, 2)
 
 
 def test_dueling_values_average_to_the_value_stream():
@@ -88,14 +87,18 @@ def test_the_surrogate_clips_only_moves_that_would_gain():
 @pytest.mark.parametrize("continuous", [False, True])
 def test_log_probabilities_and_entropies_equal_torchs(continuous):
     torch.manual_seed(0)
-    head, preferences = PPOHead(3, 2, (), continuous, 0), torch.randn(5, 2)
+    head, preferences = (
+        (GaussianActorCritic if continuous else ActorCritic)(3, 2, (), 0),
+        torch.randn(5, 2),
+    )
     normal = torch.distributions.Independent(
         torch.distributions.Normal(preferences, math.exp(-0.5)), 1
     )
     oracle = normal if continuous else torch.distributions.Categorical(logits=preferences)
     choices = oracle.sample()
-    assert_close(head.log_prob(preferences, choices), oracle.log_prob(choices))
-    assert_close(head.entropy(preferences), oracle.entropy())
+    assert_close(
+        head.evaluate_actions(preferences, choices), (oracle.log_prob(choices), oracle.entropy())
+    )
 
 
 def test_rescaling_the_critic_changes_its_units_and_not_its_values():

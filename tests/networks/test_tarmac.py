@@ -6,25 +6,21 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from collectgame.settings import UsageError
-from rllib_models.networks.blueprint import Actions, Agent, Blueprint, Head
+from rllib_models.networks.blueprint import Actions, Agent, Blueprint, ChannelSpec, Head
+from rllib_models.networks.channel import Conditions, Steps
 from rllib_models.networks.gate import make_gate
-from rllib_models.networks.relay import RelaySettings
-from rllib_models.networks.tarmac import TarMACSettings
-from rllib_models.networks.team import Steps
 
 TIME, ENVS, AGENTS, SIZE = 6, 2, 3, 5
 
 
-def build(teams=(0, 0, 0), core=TarMACSettings, **settings):
+def build(teams=(0, 0, 0), core="tarmac", **settings):
     own = {"shape": (SIZE,), "actions": Actions(size=2), "encoder_config": {"hiddens": [4]}}
     agents = [Agent(name=str(i), policy=str(i), team=team, **own) for i, team in enumerate(teams)]
-    if core is RelaySettings:
-        parts = {"encoder": None, "relay": core(**settings)}
-    else:
-        parts = {
-            "encoder": "mlp",
-            "tarmac": core(state_size=6, key_size=2, value_size=3, **settings),
-        }
+    conditions = {key: settings.pop(key) for key in Conditions.model_fields if key in settings}
+    if core == "tarmac":
+        settings |= {"state_size": 6, "key_size": 2, "value_size": 3}
+    channel = ChannelSpec(name=core, config=settings, conditions=conditions)
+    parts = {"encoder": "mlp" if core == "tarmac" else None, "channel": channel}
     torch.manual_seed(0)
     blueprint = Blueprint(agents=agents, head=Head(kind="ppo"), **parts)
     return blueprint.connect({agent.name: blueprint.build_policy(agent) for agent in agents})
@@ -41,9 +37,13 @@ def sequence(network, positions=None):
     )
 
 
-def features(network, steps):
+def read_by_heads(result):
     """[time, env, agent, width]"""
-    return torch.stack(network(steps, network.initial_memory(ENVS)).features, 2)
+    return torch.cat(result.features).unflatten(1, (-1, ENVS)).permute(1, 2, 0, 3)
+
+
+def features(network, steps):
+    return read_by_heads(network(steps, network.initial_memory(ENVS)))
 
 
 def reached(network, steps, sender, t=0):
@@ -62,8 +62,13 @@ def open_gates(network):
     return network
 
 
-def test_the_stacked_pass_equals_the_papers_equations_agent_by_agent():
+@pytest.mark.parametrize("bent", [False, True])
+def test_the_stacked_pass_equals_the_papers_equations_agent_by_agent(bent):
     network = open_gates(build(noise=0.3))
+    for policy in network.policies:
+        policy.core.project.bias.data.normal_()
+        if bent:
+            policy.core.project = torch.nn.Sequential(policy.core.project, torch.nn.Tanh())
     steps, cores = sequence(network), [policy.core for policy in network.policies]
     states = [torch.zeros(ENVS, 6)] * AGENTS
     for t in range(TIME):
@@ -100,13 +105,13 @@ def test_a_receivers_loss_reaches_the_senders_message_weights_unless_it_reads_ob
     assert sender.encoder.layers[0].weight.grad.any() == reaches
 
 
-@pytest.mark.parametrize("core", [TarMACSettings, RelaySettings])
+@pytest.mark.parametrize("core", ["tarmac", "relay"])
 @pytest.mark.parametrize("form", ["state", "scalar"])
 @pytest.mark.parametrize(
     ("sigma", "message", "other"), [(0, "obs", "hidden"), (1, "hidden", "obs")]
 )
 def test_a_gate_held_at_0_or_1_is_exactly_obs_or_hidden(core, form, sigma, message, other):
-    shared = {"teams": (0,) if core is RelaySettings else (0, 0, 0), "core": core, "noise": 0.2}
+    shared = {"teams": (0,) if core == "relay" else (0, 0, 0), "core": core, "noise": 0.2}
     gated = build(message="gated", gate=form, **shared)
     for policy in gated.policies:
         policy.core.gate.bias.data.fill_(sigma)
@@ -170,9 +175,9 @@ def test_a_range_without_positions_is_refused():
 
 @given(st.integers(1, TIME - 1), st.integers(0, 2), st.integers(1, 2), st.booleans())
 def test_memory_and_messages_never_cross_an_episodes_end(end, delay, rounds, relay):
-    network = build((0,), RelaySettings) if relay else build(delay=delay, rounds=rounds, noise=0.1)
+    network = build((0,), "relay") if relay else build(delay=delay, rounds=rounds, noise=0.1)
     steps = sequence(open_gates(network))
-    steps.age[end:] -= end
+    steps.episode_step[end:] -= end
     changed = reached(network, steps, sender=0, t=end - 1)
     assert changed[end - 1, 0] and not changed[end:].any()
 
@@ -184,8 +189,8 @@ def test_a_sequence_in_two_parts_equals_the_whole(cut, delay, rounds):
     for span in (slice(cut), slice(cut, None)):
         draws = {name: draw[span] for name, draw in steps.draws.items()}
         result = network(Steps(*(x[span] for x in steps[:3]), draws), memory)
-        memory = result.memory
-        parts.append(torch.stack(result.features, 2))
+        memory = result.next_memory
+        parts.append(read_by_heads(result))
     assert_close(torch.cat(parts), features(network, steps))
 
 

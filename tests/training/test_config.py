@@ -3,8 +3,8 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module import RLModuleSpec
 
 from collectgame.settings import UsageError
+from rllib_models.learning.settings import DQNSettings, value_at
 from rllib_models.training.algorithms import TEAM_ALGORITHMS
-from rllib_models.training.settings import DQNSettings, value_at
 from rllib_models.training.stock import module_spec, team_config
 
 
@@ -90,8 +90,8 @@ def test_evaluation_explores_only_when_asked(given, explores):
 def test_evaluation_can_change_the_channel_alone():
     changed = {"model": {"custom_model_config": {"noise": 5, "delay": 50}}}
     config = evaluation_of("TeamPPO", evaluation_config=changed, **model("tarmac", rounds=2))
-    tarmac = config.design(config.make_games(1)).tarmac
-    assert (tarmac.noise, tarmac.rounds) == (5, 2)
+    channel = config.design(config.make_games(1)).channel
+    assert (channel.conditions.noise, channel.config["rounds"]) == (5, 2)
 
 
 def test_schedules_are_straight_lines_that_keep_their_last_value():

@@ -13,9 +13,10 @@ QUICK = {"num_envs_per_env_runner": 2, "rollout_fragment_length": 4, "train_batc
 
 
 def take_a_step(trainer, run, env, **settings):
+    settings.pop("num_cpus_for_main_process", None)
     warm_up = {} if run == "TeamPPO" else {"num_steps_sampled_before_learning_starts": 0}
     team = trainer(run, env, **settings | QUICK | warm_up)
-    before = {agent: team.weights(agent) for agent in team.learner.module.keys()}  # noqa: SIM118
+    before = {agent: team.weights(agent) for agent in team.learner.policies}
     team.train(8)
     assert not any(torch.equal(team.weights(agent), own) for agent, own in before.items())
     return team

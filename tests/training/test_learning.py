@@ -6,8 +6,9 @@ import torch
 from scipy import stats
 from torch.testing import assert_close
 
-from rllib_models.training.learner import DivergedError
-from rllib_models.training.q_learner import stratified_fractions
+from rllib_models.learning.dqn import Batch
+from rllib_models.learning.learner import DivergedError
+from rllib_models.learning.ppo import critic_values, evaluate_actions
 
 SMALL = {"hiddens": [16], "num_envs_per_env_runner": 16}
 Q = SMALL | {
@@ -18,6 +19,7 @@ Q = SMALL | {
     "model": {"custom_model_config": {"hiddens": [16]}},
 }
 PPO = SMALL | {"rollout_fragment_length": 8, "minibatch_size": 64, "lr": 5e-3, "gamma": 0.5}
+PPO |= {"train_batch_size": 100}  # An update after every fragment.
 LONG = PPO | {"num_envs_per_env_runner": 96, "rollout_fragment_length": 4, "minibatch_size": 128}
 
 
@@ -38,7 +40,7 @@ def test_ppo_learns_continuous_actions_within_their_bounds(trainer):
 
 def test_shared_weights_are_one_policy_and_so_cannot_learn_opposite_rules(trainer):
     shared = trainer("TeamDQN", "Mirror", share_weights=True, **Q).train(1000)
-    assert list(shared.learner.module.keys()) == ["left"]
+    assert list(shared.learner.policies) == ["left"]
     assert shared.score() < 5
 
 
@@ -73,8 +75,8 @@ def test_changing_one_agents_batch_leaves_the_others_updates_unchanged(trainer, 
         # The clip binds, so a norm taken over the whole team would show.
         team = trainer(run, "Mirror", grad_clip=0.01, **Q).train(128)
         batch = team.learner.replay.sample(32, 3, 0.9, np.random.default_rng(0))
-        batch.returns[:, 0] *= scale
-        team.learner.update_team([batch], 128)
+        batch.returns[0] *= scale
+        team.learner.update(batch, 128)
         return team
 
     plain, changed = update(1), update(-50)
@@ -86,7 +88,7 @@ def test_changing_one_agents_batch_leaves_the_others_updates_unchanged(trainer, 
 def test_under_ppo_one_agents_rewards_reach_another_only_by_message(trainer, message, independent):
     def update(scale):
         team = trainer("TeamPPO", "Secret", model=tarmac(message=message), grad_clip=0.01, **PPO)
-        rollout = team.runner.collect().experience
+        rollout = team.sampler.collect().experience
         rollout.rewards[..., 0] *= scale
         team.learner.learn([rollout], 0)
         return team.weights("right")
@@ -103,6 +105,7 @@ TRACKING = {"scenario": "4v2-9", "frame_skip": 5, "max_cycles": 5}
         ("Dropout", {"model": tarmac(noise=0.5, dropout=0.4)}),
         ("Secret", {"model": tarmac(noise=0.5, dropout=0.4, rounds=2, delay=1, gate="scalar")}),
         ("Aim", {}),
+        ("Secret", {"model": tarmac(), "share_weights": True}),
         ("tracking_v0", {"model": tarmac(range=1300, noise=0.1), "env_config": TRACKING}),
         ("tracking_v0", {"critic": "state", "env_config": TRACKING | {"actions": "continuous"}}),
         ("collect_v0", {"model": tarmac(encoder="eda3", encoder_config={}, dropout=0.5)}),
@@ -112,11 +115,11 @@ TRACKING = {"scenario": "4v2-9", "frame_skip": 5, "max_cycles": 5}
 def test_an_update_recomputes_the_rollouts_log_probabilities_and_values(trainer, env, settings):
     # Fragments of 7 start in the middle of episodes, and training has moved the gates off 0.
     team = trainer("TeamPPO", env, **PPO | {"rollout_fragment_length": 7} | settings).train(300)
-    rollout = team.runner.collect().experience
-    again = team.learner.judge(rollout.steps, rollout.memory, rollout.states, rollout.choices)
+    rollout = team.sampler.collect().experience
+    again = team.learner.network(rollout.steps, rollout.memory)
     assert rollout.log_probs.std() > 0.01
-    assert_close(again.log_probs, rollout.log_probs, atol=1e-4, rtol=0)
-    assert_close(again.values, rollout.values, atol=1e-4, rtol=1e-4)
+    assert_close(evaluate_actions(again, rollout.choices)[0], rollout.log_probs, atol=1e-4, rtol=0)
+    assert_close(critic_values(again, rollout.states), rollout.values, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("run", "settings"), [("TeamDQN", Q), ("TeamPPO", PPO)])
@@ -128,8 +131,10 @@ def test_a_nan_stops_training_before_it_reaches_the_policy(trainer, run, setting
 
 
 @pytest.mark.parametrize("n", [1, 4, 7])
-def test_iqns_fractions_are_uniform_with_one_in_each_stratum(n):
-    tau = stratified_fractions(np.random.default_rng(n), 500, n)
+def test_iqns_fractions_are_uniform_with_one_in_each_stratum(trainer, n):
+    learner = trainer("TeamIQN", "Mirror", **Q).learner
+    batch = Batch(None, torch.zeros(2, 250), None, None, None)
+    tau = learner.fractions(learner.network.cohorts(250)[0], batch, n).numpy()
     assert tau.dtype == np.float32 and (np.floor(tau * n) == np.arange(n)).all()
     assert stats.kstest((tau * n % 1).ravel(), "uniform").pvalue > 0.01
 
@@ -140,7 +145,7 @@ def test_the_replay_ratio_is_the_training_intensity(trainer):
 
 
 def test_observation_counts_are_those_of_the_observations_acted_on(trainer):
-    runner = trainer("TeamPPO", "collect_v0", env_config={"view": "local"}, **PPO).runner
+    runner = trainer("TeamPPO", "collect_v0", env_config={"view": "local"}, **PPO).sampler
     fragment = runner.collect()
     seen = (fragment.experience.steps.observations != 0).sum((0, 1))
     assert np.array_equal(fragment.counts.reshape(4, 7, 7, 8), seen)

@@ -138,7 +138,7 @@ def test_without_a_seed_each_copy_of_a_checkpoint_goes_its_own_way(build, tmp_pa
         copy.restore_from_path(checkpoint)
         assert copy.learner.trained == trained.learner.trained > 0
         copy.train()
-    first, second = (copy.env_runner.play.observations for copy in copies)
+    first, second = (copy.env_runner.sampler.play.observations for copy in copies)
     assert not np.array_equal(first, second)
     assert not np.array_equal(*map(learned, copies))
 
@@ -194,7 +194,9 @@ def test_remote_runners_differ_and_act_with_restored_weights(build, tmp_path):
     assert result["evaluation"]["env_runners"]["num_episodes"] == 3
     (held,) = ask(restored.eval_env_runner_group, lambda runner: runner.module.get_state())
     assert np.array_equal(flat(held), learned(restored))
-    first, second = ask(restored.env_runner_group, lambda runner: runner.play.game.object_cells())
+    first, second = ask(
+        restored.env_runner_group, lambda runner: runner.sampler.play.game.object_cells()
+    )
     assert not np.array_equal(first, second)
 
 

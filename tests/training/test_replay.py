@@ -1,13 +1,11 @@
-import pickle
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from collectgame import collect_v0, tracking_v0
-from rllib_models.training.milestones import MOST, Milestones
-from rllib_models.training.packing import Packer
-from rllib_models.training.replay import Replay, Transitions
+from rllib_models.learning.milestones import MOST, Milestones
+from rllib_models.learning.packing import Packer
+from rllib_models.learning.replay import Replay, Transitions
 
 
 class Diary:
@@ -63,7 +61,8 @@ def test_n_step_returns_follow_what_happened_through_wraps_and_losses(seed, n, l
         truth |= diary.truth
 
     batch = replay.sample(200, n, 0.5, rng)
-    for row, action, total, discount, next_row, _ in zip(*(x[:, 0] for x in batch), strict=True):
+    columns = batch.rows, *(x[0] for x in batch[1:])
+    for row, action, total, discount, next_row, _ in zip(*columns, strict=True):
         seen, end = (replay.observations[r, 0, 0] for r in (row, next_row))
         assert action == seen % 4
         expected, factor, taken = 0.0, 1.0, 0
@@ -85,10 +84,11 @@ def test_returns_run_their_full_length_across_fragments():
     assert abs(share - 0.75**2 * 0.875) < 0.08
 
 
-def test_a_pickled_replay_samples_the_same():
+def test_a_restored_replay_samples_the_same():
     replay = Replay(100, 1, np.zeros(1, int))
     replay.add(Diary(1, 3, np.random.default_rng(0)).play(5))
-    copy = pickle.loads(pickle.dumps(replay))
+    copy = Replay(100, 1, np.zeros(1, int))
+    copy.load_state_dict(replay.state_dict())
     assert np.array_equal(copy.observations, replay.observations)
     batches = (r.sample(50, 3, 0.9, np.random.default_rng(1)) for r in (replay, copy))
     assert all(np.array_equal(*pair) for pair in zip(*batches, strict=True))
@@ -100,7 +100,7 @@ def test_grids_pack_to_a_bit_an_entry_and_vectors_stay_as_they_are():
         observations, packer = games.reset(seed=0), Packer(games)
         packed = packer.pack(observations)
         assert packed[0, 0].nbytes == size
-        assert np.array_equal(packer.unpack(packed[:, 1]), observations[:, 1])
+        assert np.array_equal(packer.unpack(packed, "cpu").float(), observations)
 
 
 @given(st.integers(1, 300))

@@ -1,0 +1,1 @@
+"""Replay, rollouts, each algorithm's update and the training loop, in plain torch. No Ray."""

@@ -1,0 +1,84 @@
+"""Trying a model on made-up inputs, so that one that breaks its interface is refused at once."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from collectgame.settings import UsageError
+from rllib_models.networks.blueprint import Blueprint
+from rllib_models.networks.channel import Steps, Tensors
+from rllib_models.networks.encoder import Encoder, Encoding
+from rllib_models.networks.policy import Cohort, Policy
+from rllib_models.networks.stacking import declares
+from rllib_models.networks.team import TeamNetwork
+
+
+def check_encoder(name: str, encoder: Encoder, observations: Tensor) -> None:
+    encoding, wanted = encoder(observations), (len(observations), encoder.width)
+    if not isinstance(encoding, Encoding) or encoding.features.shape != wanted:
+        raise UsageError(
+            f"{name} must set self.width, and return "
+            "rllib_models.Encoding(features) with features of shape [batch, width]."
+        )
+    attention, tokens = encoding.attention, encoder.tokens
+    if attention is not None and (tokens is None or attention.shape[2:] != (1 + len(tokens),)):
+        raise UsageError(
+            f"{name} returns attention of shape {tuple(attention.shape)}. Set "
+            "self.tokens, and return [batch, head, 1 + len(tokens)]."
+        )
+
+
+@torch.no_grad()
+def check_stacking(name: str, policy: Policy) -> None:
+    """An edit to a stackable class may have broken its promise, and not raise any error."""
+    if not declares(policy.encoder, "stackable"):
+        return
+    pair = [copy.deepcopy(policy).eval() for _ in range(2)]
+    for weights in pair[1].parameters():
+        weights.add_(0.02 * torch.randn_like(weights))
+    given = torch.rand(2, 3, *policy.shape)
+    alone = torch.stack([own.encode(x).features for own, x in zip(pair, given, strict=True)])
+    try:
+        together = Cohort(pair, 0).encode(given).features
+        same = bool((together - alone).abs().max() <= 1e-3 * alone.abs().max())
+    except (IndexError, RuntimeError, ValueError):
+        same = False
+    if not same:
+        raise UsageError(
+            f"{name} gives other features when agents are computed together. Set "
+            "`stackable = False` in the class that you have changed."
+        )
+
+
+@torch.no_grad()
+def check_channel(team: Blueprint) -> None:
+    """Dropout, range and sides all rest on a receiver's reading only what has arrived."""
+    network = team.connect({team.agents[0].policy: team.build_policy(team.agents[0])}).eval()
+    for weights in network.parameters():  # A layer that starts at 0 would hide what it reads.
+        weights.add_(0.02 * torch.randn_like(weights))
+    steps, memory = blank_inputs(network, 3 + (network.link.latency if network.link else 0), 2)
+    if network.link:
+        steps.draws["links"] &= torch.eye(len(team.agents), dtype=torch.bool)
+    before = network(steps, memory).preferences[0]
+    steps.observations[:, :, 1:].uniform_(1, 2)
+    if (network(steps, memory).preferences[0] - before).abs().max() > 1e-5 * before.abs().max():
+        raise UsageError(
+            f"In {team.channel and team.channel.name}, an agent hears others whose messages have "
+            "not arrived. Pass all that it hears through `exchange.send`, and weigh that by "
+            "`exchange.attend` or mask it with `exchange.arrived`."
+        )
+
+
+def blank_inputs(network: TeamNetwork, time: int, batch: int) -> tuple[Steps, Tensors]:
+    """For a team whose agents are all alike."""
+    agents, device = len(network.policies), torch.get_default_device()
+    draws = network.draw(time * batch, np.random.default_rng(0), np.zeros((1, agents, 2)))
+    steps = Steps(
+        torch.zeros(time, batch, agents, *network.policies[0].shape),
+        torch.arange(1, 1 + time)[:, None].expand(time, batch),
+        torch.ones(time, batch, agents, dtype=torch.bool),
+        {name: draw.unflatten(0, (time, batch)).to(device) for name, draw in draws.items()},
+    )
+    return steps, network.initial_memory(batch)

@@ -1,0 +1,135 @@
+"""One agent's networks, and several agents' computed together."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rllib_models.networks.channel import Channel
+from rllib_models.networks.encoder import Encoder, Encoding, encode
+from rllib_models.networks.heads import Head
+from rllib_models.networks.stacking import declares, pack, stack, stackable_tensors, with_modes
+from rllib_models.ops.bits import Bits
+
+ROWS_AT_ONCE = 1024
+"""Beyond this many, a layer's activations leave the processor's cache and stacking stops paying."""
+
+
+class Policy(nn.Module):
+    """One agent's weights: an encoder, perhaps its end of a channel, and a head."""
+
+    def __init__(
+        self, shape: tuple[int, ...], encoder: Encoder, core: Channel | None, head: Head
+    ) -> None:
+        super().__init__()
+        self.shape = shape
+        self.encoder = encoder
+        self.core = core
+        self.head = head
+
+    def encode(self, observations: Tensor) -> Encoding:
+        """Encode `[batch, *shape]`, of any dtype."""
+        return encode(self.encoder, observations)
+
+    def forward(self, observations: Tensor, *inputs: Tensor) -> Tensor:
+        """Preferences `[batch, action]`, for a policy without a core. `inputs` go to the head."""
+        return self.head(self.encode(observations).features, *inputs)
+
+    def most_together(self, batch: int) -> int:
+        """How many such policies to stack, for `batch` samples each."""
+        return max(1, ROWS_AT_ONCE // max(1, batch * self.encoder.rows_per_sample))
+
+    def stackable_tensors(self) -> list[Tensor]:
+        parts = self.children()
+        return [x for part in parts for x in stackable_tensors(part, force=part is self.core)]
+
+
+def pack_policies(policies: Iterable[Policy]) -> list[list[Tensor]]:
+    """Lay the policies' weights side by side in memory, so that stacks of them need no copies.
+
+    Returns the trainable tensors of each that were moved. Their slots follow one another.
+    """
+    owned = [list(dict.fromkeys(policy.stackable_tensors())) for policy in policies]
+    owned = [[x for x in own if x.dtype == torch.float32] for own in owned]
+    for trainable in (False, True):
+        moved = [[x for x in own if x.requires_grad == trainable] for own in owned]
+        if tensors := [x for own in moved for x in own]:
+            pack(tensors)
+    return moved
+
+
+class Cohort:
+    """Neighbouring agents whose policies are alike, or are one and the same.
+
+    Its tensors are folded, as `[policy, batch, ...]`: the samples of agents that share a policy
+    stand one after another.
+    """
+
+    def __init__(self, policies: Sequence[Policy], start: int) -> None:
+        self.size, self.agents = len(policies), slice(start, start + len(policies))
+        self.policies = distinct = list(dict.fromkeys(policies))
+        first = distinct[0]
+        self.shape, self.width = first.shape, (first.core or first.encoder).width
+        self.encoder: Any = stack([policy.encoder for policy in distinct])
+        self.head: Any = stack([policy.head for policy in distinct])
+        self.is_live = self.encoder.is_live and self.head.is_live
+        self._reads_packed = all(declares(p.encoder, "reads_packed") for p in distinct)
+        self._parts = [part for policy in distinct for part in with_modes(policy)]
+
+    def __call__(self, observations: Tensor | Bits, *inputs: Tensor) -> Tensor:
+        """As `Policy.forward`, giving `[policy, batch, action]`."""
+        return self.head(self.encode(observations).features, *inputs)
+
+    def encode(self, observations: Tensor | Bits) -> Encoding:
+        if isinstance(observations, Tensor) and observations.shape[2:] != self.shape:
+            unpadded = observations[..., : math.prod(self.shape)]
+            observations = unpadded.reshape(*observations.shape[:2], *self.shape)
+        return self.encoder(observations if self._reads_packed else observations.float())
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Switch off dropout and the like within an update."""
+        set_mode(self._parts, False)
+        yield
+        set_mode(self._parts, True)
+
+    def head_input(self, x: Tensor) -> Tensor:
+        """Folded, from the channel's output for these agents, less any padding at its front."""
+        return self.fold_own(x if x.shape[-1] == self.width else x[..., -self.width :])
+
+    def fold(self, x: Any) -> Any:
+        """This cohort's part of the team's `[agent, batch, ...]`."""
+        return self.fold_own(x if x.shape[0] == self.size else x[self.agents])
+
+    def unfold(self, x: Any) -> Any:
+        """The reverse of `fold_own`."""
+        return x if len(self.policies) == self.size else x.reshape(self.size, -1, *x.shape[2:])
+
+    def fold_own(self, x: Any) -> Any:
+        """From `[agent, batch, ...]`, for this cohort's agents."""
+        return x if len(self.policies) == self.size else x.reshape(1, -1, *x.shape[2:])
+
+
+def set_mode(modules: Iterable[dict[str, Any]], training: bool) -> None:
+    """Given their `vars`. Torch's own walk through them would take as long as a small update."""
+    for attributes in modules:
+        attributes["training"] = training
+
+
+def cohorts_of(policies: Sequence[Policy], most: int) -> list[Cohort]:
+    def kind(policy: Policy) -> Any:
+        if policies.count(policy) > 1:
+            return policy
+        return policy.shape, [x.shape for x in policy.parameters()]
+
+    cohorts, start = [], 0
+    for _, alike in groupby(policies, kind):
+        run = list(alike)
+        size = math.ceil(len(run) / math.ceil(len(run) / most))
+        cohorts += [Cohort(run[i : i + size], start + i) for i in range(0, len(run), size)]
+        start += len(run)
+    return cohorts

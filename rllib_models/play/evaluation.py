@@ -1,0 +1,92 @@
+"""Scoring a team on whole episodes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt
+
+from collectgame.settings import Settings, UsageError
+from rllib_models.play.loop import Episodes
+from rllib_models.play.team import Team
+
+AT_ONCE = 250
+ENTRIES_AT_ONCE = 2**28
+"""Of all observations. Fewer games are played together if theirs would hold more."""
+
+
+class EvaluationSettings(Settings):
+    episodes: int = Field(ge=1, le=1_000_000)
+    seed: NonNegativeInt
+    epsilon: float = Field(ge=0, le=1)
+    explore: bool
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    settings: EvaluationSettings
+    figures: dict[str, NDArray]
+    """Each `[episode]`: "episode_return", "episode_len" and the game's own."""
+
+    def summary(self) -> dict[str, Any]:
+        """The settings, and the mean and sample deviation of every figure."""
+        summary = self.settings.model_dump()
+        for name, values in self.figures.items():
+            summary[f"{name}_mean"] = float(values.mean())
+            summary[f"{name}_std"] = float(values.std(ddof=1)) if len(values) > 1 else 0.0
+        return summary
+
+
+def batches(
+    team: Team, episodes: int, seed: int = 0, epsilon: float = 0.0, explore: bool = False
+) -> Iterator[Episodes]:
+    """`episodes` fresh episodes, a batch at a time. Episode i starts alike for every team."""
+    EvaluationSettings.parse(
+        {"episodes": episodes, "seed": seed, "epsilon": epsilon, "explore": explore}
+    )
+    if explore and not team.blueprint.head.is_policy:
+        raise UsageError("A Q-learning team has no policy to sample from. Explore with epsilon.")
+    entries = sum(math.prod(agent.shape) for agent in team.blueprint.agents)
+    size = min(AT_ONCE, max(1, ENTRIES_AT_ONCE // entries))
+    for first in range(0, episodes, size):
+        game = team.make_games(min(size, episodes - first))
+        try:
+            game.reset(seed, first=first)
+            yield Episodes(game, team.make_actor(game.num_envs, [seed, first]), epsilon, explore)
+        finally:
+            game.close()
+
+
+def evaluate(
+    team: Team,
+    episodes: int = 100,
+    seed: int = 0,
+    epsilon: float = 0.0,
+    explore: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> Evaluation:
+    """Score `team` on fresh episodes.
+
+    `explore` samples a PPO team's actions. `overrides` is as for `Team.under`. `on_progress` is
+    told how many episodes are done.
+    """
+    if not isinstance(team, Team):
+        raise UsageError(f"{team!r:.60} is not a team. Open it with rllib_models.load first.")
+    parts: list[dict[str, NDArray]] = []
+    for batch in batches(team.under(overrides), episodes, seed, epsilon, explore):
+        done = sum(len(part["episode_len"]) for part in parts)
+        for turn in batch:
+            if on_progress:
+                on_progress(done + int((~turn.playing).sum()))
+        parts.append(batch.figures)
+    if on_progress:
+        on_progress(episodes)
+    names = [name for name in parts[0] if name != "agent_returns"]
+    figures = {name: np.concatenate([part[name] for part in parts]) for name in names}
+    return Evaluation(
+        EvaluationSettings(episodes=episodes, seed=seed, epsilon=epsilon, explore=explore), figures
+    )

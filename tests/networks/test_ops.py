@@ -1,0 +1,153 @@
+"""The operations that skip work, against plain torch. test_eda3.py holds eDA3 to the textbook."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+from rllib_models import CNN, EDA3
+from rllib_models.ops.bits import Bits, differing_bits
+from rllib_models.ops.linear import linear
+from rllib_models.ops.patches import distinct_windows
+from rllib_models.ops.sums import weighted_sums
+
+
+def assert_same_pass(encoder, grids):
+    """In float64 an encoder makes no table."""
+    plain, direction = copy.deepcopy(encoder).double(), torch.randn(len(grids), encoder.width)
+    ours, theirs = encoder(grids).features, plain(grids.double()).features
+    assert_close(ours, theirs.float(), atol=1e-5, rtol=1e-4)
+    for features in (ours, theirs):
+        (features * direction).sum().backward()
+    for (name, a), b in zip(encoder.named_parameters(), plain.parameters(), strict=True):
+        tolerance = 1e-4 * b.grad.abs().max().item() + 1e-6
+        assert_close(a.grad, b.grad, atol=tolerance, rtol=0, check_dtype=False, msg=name)
+
+
+def sparse_grids(seed, sides=(9, 9), density=0.1):
+    """Two values of change, so that equal and unequal patches both occur."""
+    torch.manual_seed(seed)
+    shape = (5, *sides, 2)
+    return torch.tensor([0.5, -1.0]) + (torch.rand(shape) < density) * torch.randint(1, 3, shape)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    sides=st.tuples(st.integers(5, 10), st.integers(5, 10)),
+    density=st.sampled_from([0.0, 0.02, 0.3, 1.0]),
+    kind=st.sampled_from([CNN, EDA3]),
+    activation=st.sampled_from(["gelu", "tanh"]),
+)
+def test_a_table_gives_the_plain_pass_at_any_size_and_density(
+    seed, sides, density, kind, activation
+):
+    grids = sparse_grids(seed, sides, density)
+    assert_same_pass(kind(grids.shape[1:], background=(0.5, -1), activation=activation), grids)
+
+
+@pytest.mark.parametrize(
+    ("index", "layer"),
+    [
+        (0, lambda: nn.Sequential(nn.Conv2d(2, 32, 2), nn.GroupNorm(4, 32))),
+        (0, lambda: nn.Conv2d(2, 32, 4, padding=1)),
+        (0, lambda: nn.Conv2d(2, 32, 2, groups=2, bias=False)),
+        (2, lambda: nn.AvgPool2d(2)),
+        (2, lambda: nn.MaxPool2d(5, stride=1)),
+        (3, lambda: nn.Conv2d(32, 64, (2, 2), dilation=1, bias=False)),
+        (4, lambda: nn.ReLU(inplace=True)),
+    ],
+)
+def test_any_layer_in_the_cnn_counts(index, layer):
+    grids, cnn = sparse_grids(0), CNN((9, 9, 2), background=(0.5, -1), activation="tanh")
+    cnn.convolutions[index] = layer()
+    assert_same_pass(cnn, grids)
+
+
+@given(seed=st.integers(0, 1000), size=st.integers(1, 3), stride=st.integers(1, 3))
+def test_distinct_windows_are_each_listed_once(seed, size, stride):
+    rng = np.random.default_rng(seed)
+    index = rng.integers(3, size=(4, 6, 7)) * (rng.random((4, 6, 7)) < 0.3)
+    windows, found = distinct_windows(index, size, stride)
+    every = np.lib.stride_tricks.sliding_window_view(index, (size, size), (1, 2))
+    assert np.array_equal(windows[found], every[:, ::stride, ::stride].reshape(*found.shape, -1))
+    assert len(np.unique(windows, axis=0)) == len(windows)
+
+
+@given(seed=st.integers(0, 1000), width=st.sampled_from([12, 64]))
+def test_weighted_sums_are_torchs_embedding_bags(seed, width):
+    rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
+    table, weights = (
+        torch.randn(2, 5, width).requires_grad_(),
+        torch.randn(2, 3, 9).requires_grad_(),
+    )
+    rows = rng.integers(5, size=(2, 9))
+    starts = np.array([[0, *sorted(rng.integers(10, size=3)), 9] for _ in range(2)])
+    bags = [
+        F.embedding_bag(
+            *(torch.tensor(rows[a]), table[a], torch.tensor(starts[a, :-1])),
+            mode="sum",
+            per_sample_weights=weights[a, head],
+        )
+        for a, head in np.ndindex(2, 3)
+    ]
+    ours, theirs = weighted_sums(table, rows, starts, weights), torch.stack(bags).view(2, 3, 4, -1)
+    direction = torch.randn_like(ours)
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(x, (table, weights), direction) for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 256), (256, 64)])
+def test_a_large_product_is_torchs_to_the_second_derivative(inputs, outputs):
+    torch.manual_seed(0)
+    given = [
+        torch.randn(*s).requires_grad_() for s in [(2, 128, inputs), (outputs, inputs), [outputs]]
+    ]
+    found = []
+    for product in (linear, F.linear):
+        y = (product(*given) / 16).tanh()
+        first = torch.autograd.grad(y.sum(), given, retain_graph=True)
+        again = torch.autograd.grad(y.sum(), given[0], create_graph=True)[0]
+        found.append((y, first, torch.autograd.grad(again.square().sum(), given)))
+    assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@given(seed=st.integers(0, 1000), length=st.integers(1, 200))
+def test_differing_bits_are_numpys(seed, length):
+    reference, *rows = np.random.default_rng(seed).integers(-1, 1, (4, length), np.int8)
+    words = differing_bits(np.array([rows]), reference)[0]
+    bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
+    assert (bits[:, :length] == (rows != reference)).all() and not bits[:, length:].any()
+
+
+@pytest.mark.parametrize("kind", [EDA3, CNN])
+@pytest.mark.parametrize("background", [(0, -1), (1, 0), (0.5, 0), None])
+def test_packed_observations_give_the_same_features_on_any_background(kind, background):
+    torch.manual_seed(0)
+    low = np.tile(np.int8([0, -1]), (7, 7, 1))
+    grids = low + (np.random.default_rng(0).random((3, 7, 7, 2)) < 0.2)
+    packed = Bits(differing_bits(grids.reshape(1, 3, -1), low.ravel())[0], low, torch.device("cpu"))
+    encoder = kind((7, 7, 2), background=background)
+    assert_close(encoder(packed).features, encoder(torch.tensor(grids).float()).features)
+
+
+@pytest.mark.parametrize("kind", [EDA3, CNN])
+def test_an_encoder_that_tabulates_behaves_as_a_torch_module(kind):
+    torch.manual_seed(0)
+    encoder, grids = kind((7, 7, 2), background=(0, 0)), (torch.rand(3, 7, 7, 2) < 0.1).float()
+    loss = encoder(grids).features[:, 0].sum()
+    first, second = (
+        torch.autograd.grad(loss, list(encoder.parameters()), retain_graph=True) for _ in range(2)
+    )
+    assert_close(first, second, atol=0, rtol=0)
+    assert all(p.grad is None for p in encoder.parameters())
+    assert encoder(grids[:0]).features.shape == (0, encoder.width)
+    for dtype in (torch.bool, torch.uint8, torch.bfloat16):
+        assert_close(encoder(grids.to(dtype)).features, encoder(grids).features)
+    grids[0, 3, 3] = torch.nan
+    assert encoder(grids).features.isnan().any(1).tolist() == [True, False, False]

@@ -1,0 +1,54 @@
+"""The real learner, sampler and training loop, in one process and without Ray."""
+
+import copy
+from functools import partial
+
+import torch
+
+import rllib_models
+from collectgame.registry import make_games
+from rllib_models.learning.sampler import Sampler
+from rllib_models.learning.threads import configure_torch
+from rllib_models.learning.training import Training
+from rllib_models.networks.design import design_team
+from rllib_models.play.actor import Actor
+from rllib_models.play.loop import Episodes
+
+
+class LocalTraining:
+    def __init__(self, run, env, env_config=None, model=None, device="cpu", cpus=1, **settings):
+        configure_torch(cpus)
+        cls = getattr(rllib_models, f"{run[4:]}Learner") if isinstance(run, str) else run
+        env = f"tests.toy_games:{env}" if env.isalpha() else env
+        self.make_games = partial(make_games, env, env_config or {})
+        settings, game = cls.settings_class.parse({"seed": 0} | settings), self.make_games(1)
+        blueprint = design_team(game, model or {}, settings.head(game), settings.share_weights)
+        torch.manual_seed(settings.seed)
+        policies = {agent.name: blueprint.build_policy(agent) for agent in blueprint.owners}
+        # Runners play on the CPU, wherever the learner is.
+        acting = None if device == "cpu" else blueprint.connect(copy.deepcopy(policies))
+        self.learner = cls(
+            settings, blueprint, {k: v.to(device) for k, v in policies.items()}, game
+        )
+        network = acting or self.learner.network
+        self.sampler = Sampler(cls, settings, self.make_games, blueprint, network)
+        self.loop = Training(self.learner, lambda: [self.sampler.collect()], self.hand_out)
+
+    def hand_out(self):
+        self.sampler.steps = self.loop.steps
+
+    def train(self, steps):
+        self.loop.run(steps - self.loop.steps)
+        return self
+
+    def score(self, episodes=200, epsilon=0):
+        game = self.make_games(episodes)
+        game.reset(seed=123)
+        actor = Actor(self.learner.blueprint, self.learner.network, episodes, seed=0)
+        for _ in (played := Episodes(game, actor, epsilon)):
+            pass
+        return played.figures["episode_return"].mean()
+
+    def weights(self, agent=None):
+        held = self.learner.policies[agent] if agent else self.learner.network
+        return torch.cat([p.detach().flatten() for p in held.parameters()])

@@ -1,0 +1,93 @@
+"""Models and algorithms as a researcher would vary them."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from rllib_models import CNN, EDA3, Channel, DQNLearner, Encoding, TarMAC
+
+_PAGE = (Path(__file__).parents[1] / "docs/your-own.md").read_text("utf-8")
+for _example in re.findall(r"```python\n# (?:commnet|munchausen)\.py\n(.*?)```", _PAGE, re.S):
+    exec(_example)  # It defines CommNet and Munchausen.
+
+
+class Same(EDA3):
+    pass
+
+
+class SameCNN(CNN):
+    pass
+
+
+class SameTarMAC(TarMAC):
+    pass
+
+
+class SameDQN(DQNLearner):
+    pass
+
+
+class Narrow(EDA3):
+    def __init__(self, shape):
+        super().__init__(shape, width=16)
+
+
+class Edited(EDA3):
+    def __init__(self, shape, edit, **settings):
+        super().__init__(shape, **settings)
+        block = self.blocks[0]
+        match edit:
+            case "relu":
+                block.mlp[2] = nn.ReLU()
+            case "dropout":
+                block.mlp.append(nn.Dropout(0.9))
+            case "key" | "value" | "query":
+                setattr(block, edit, nn.Sequential(getattr(block, edit), nn.Tanh()))
+            case "norm":
+                block.norm = nn.RMSNorm(self.width)
+            case "embedder":
+                self.embedder = nn.Sequential(self.embedder, nn.Tanh())
+            case "hook":
+                block.value.register_forward_hook(lambda module, inputs, output: output.relu())
+
+
+class Doubled(EDA3):
+    def forward(self, observations):
+        features, attention = super().forward(observations * 2.0)
+        return Encoding(features, attention)
+
+
+class BrokenPromise(EDA3):
+    stackable = True
+
+    def forward(self, observations):
+        features, attention = super().forward(observations)
+        return Encoding(features.softmax(1), attention)
+
+
+class Eavesdropper(Channel):
+    def __init__(self, features, observation_size, sends):
+        super().__init__()
+        self.width, self.message_size = features, features * sends
+
+    def forward(self, features, state, exchange):
+        if self.message_size:
+            return features + exchange.send(features).mean(1), state
+        return features + features.mean(0), state
+
+
+class Decaying(DQNLearner):
+    """With no gradient at all, so that only the decay moves the weights."""
+
+    resumed = ("updates",)
+    updates = 0
+
+    def make_optimizer(self, parameters):
+        return torch.optim.AdamW(parameters, weight_decay=10)
+
+    def loss(self, online, target, batch):
+        self.updates += 1
+        losses, values = super().loss(online, target, batch)
+        return 0 * losses, values
