@@ -38,7 +38,7 @@ def test_each_pretrained_team_was_made_by_the_experiment_of_its_name(file):
     team = rllib_models.load(file.stem).description
     config = TEAM_ALGORITHMS[params.pop("run")].get_default_config().update_from_dict(params)
     assert team.settings == config.settings.model_dump(mode="json")
-    assert team.model.model_dump(mode="json") == config.origin()["model"]
+    assert team.model.as_given() == config.origin()["model"]
     assert team.game.model_dump(mode="json") == config.origin()["game"]
 
 

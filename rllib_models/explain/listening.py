@@ -82,7 +82,7 @@ class Listening:
 def gates(team: Team, decisions: Decisions) -> dict[str, Interval]:
     """Each receiver's σ: 0 takes the sender's observation, and 1 its hidden message."""
     if "gate" not in decisions.traces:
-        raise NotApplicable("The team has no gate.")
+        raise NotApplicable(f"The team has no {'gate' if team.network.link else 'channel'}.")
     sigma = np.where(decisions.alive, decisions.traces["gate"], np.nan).T
     return {a: over_episodes(x, decisions.episode) for a, x in zip(team.agents, sigma, strict=True)}
 

@@ -97,7 +97,7 @@ class TeamOptimizer:
                 for view, part in zip(
                     _views(vector, self.vectors[weights], slot), parts, strict=True
                 ):
-                    view.copy_(part[key] if part else 0)
+                    view[...] = part[key] if part else 0
                 whole["state"][index] = whole["state"][index] | {key: vector}
         self.optimizer.load_state_dict(whole)
 

@@ -136,7 +136,7 @@ def _tabulate(
                 own_columns[free], own_changes[free] = column, change
                 next_free[token] = free + np.uint64(1)
         own_starts[rows:], used[a] = own_starts[rows], rows
-    rows = used.max()
+    rows = int(used.max())
     return index, places[:, : lead + rows].copy(), starts[:, : rows + 1].copy(), columns, changes
 
 
@@ -168,7 +168,7 @@ def distinct_windows(index: NDArray, size: int, stride: int) -> tuple[NDArray, N
     of them stands at each place. Window 0 is all zeros."""
     batch, height, width = index.shape
     found = np.zeros((batch, (height - size) // stride + 1, (width - size) // stride + 1), np.int64)
-    most = 1 + min(found.size, np.count_nonzero(index) * (-(-size // stride)) ** 2)
+    most = 1 + min(found.size, int(np.count_nonzero(index)) * (-(-size // stride)) ** 2)
     windows, count = np.zeros((most + 1, size * size), np.int64), 1
     slots = np.zeros(1 << int(np.log2(most) + 2), np.uint32)  # a hash table of windows' numbers
     for b, y in np.ndindex(found.shape[:2]):

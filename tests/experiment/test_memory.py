@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 from itertools import chain, repeat
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from rllib_models.experiment.memory import estimate
 from rllib_models.experiment.trial_config import algorithm_config
 from rllib_models.learning.packing import Packer
 from rllib_models.learning.replay import Replay
+from rllib_models.learning.state import restore, state_of
 from rllib_models.machine import machine_memory
 from rllib_models.networks.footprint import footprint
 from rllib_models.networks.metering import weight_bytes
@@ -214,12 +216,13 @@ def test_a_large_scenario_describes_its_observations_once(monkeypatch):
 def test_restoring_replay_holds_its_observations_once():
     replay = Replay(12_000, 1, np.zeros(1000, np.uint64))
     replay.observations[:, 0, 0], replay.written = np.arange(12_000), 12_000
-    state, restored = replay.__getstate__(), Replay.__new__(Replay)
+    state, restored = state_of(SimpleNamespace(replay=replay), ["replay"]), SimpleNamespace()
     tracemalloc.start()
-    restored.__setstate__(state)
+    restored.replay = Replay(12_000, 1, np.zeros(1000, np.uint64))
+    restore(restored, state)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert np.array_equal(restored.observations, replay.observations)
+    assert np.array_equal(restored.replay.observations, replay.observations)
     assert peak < 1.5 * replay.observations.nbytes
 
 

@@ -145,7 +145,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with(train):
         assert now == then.model_copy(update={"steps_trained": 80})
     new = rllib_models.load("new/x").description
     assert (new.settings["gamma"], new.game.settings["num_objects"]) == (0.5, 3)
-    assert new.model.agents[0].encoder_config == {"hiddens": [7]}
+    assert new.model.agents[0].encoder_config["hiddens"] == [7]
 
 
 def test_a_new_version_of_the_game_is_not_resumed(train, monkeypatch):

@@ -15,10 +15,10 @@ import pytest
 import rllib_models
 from rllib_models.experiment import scoring
 from rllib_models.experiment.definition import CheckpointSettings
+from rllib_models.learning.learner import DivergedError
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.records import RunRecord
 from rllib_models.storage import Location
-from rllib_models.training.learner import DivergedError
 
 SMALL = {"model": {"fcnet_hiddens": [8]}, "seed": 0}
 PPO = SMALL | {"run": "PPO", "env": "CartPole-v1", "train_batch_size": 200, "num_epochs": 2}

@@ -98,15 +98,15 @@ def test_the_attention_shown_is_that_of_the_pass_that_chose_the_action(opened, c
     for actions in played.actions[:9]:
         game.advance(actions[None])
     actor = team.make_actor(1)
-    thought = actor.think(actor.steps(game.observe(), game.alive(), None))
+    forward = actor.forward(actor.steps(game.observe(), game.alive(), None))
     with opened(collectors) as page:
         page.locator("#scrub").fill("9")
         page.get_by_role("button", name="agent_2").click()
         page.locator("#heads").get_by_role("button", name="3").click()
-        expected = thought.result.attention[2][0, 0, 3, 1:].numpy()
+        expected = forward.attention[2][0, 3, 1:].numpy()
         assert weights(page, "standard") == pytest.approx(expected, abs=6e-4)
         values = page.locator("#actions .bar span:last-child").all_text_contents()
-        assert np.float32(values) == pytest.approx(thought.preferences[2][0].numpy(), abs=6e-3)
+        assert np.float32(values) == pytest.approx(forward.preferences[2][0].numpy(), abs=6e-3)
         taken = game.action_names[played.actions[9, 2]]
         expect(page.locator("#actions .taken span").first).to_have_text(taken)
 
