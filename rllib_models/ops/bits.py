@@ -1,6 +1,6 @@
 """Observations whose entries have two values each, at one bit an entry."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,8 @@ class Bits:
     low: NDArray
     """In the shape of one observation."""
     device: torch.device
+    tables: dict[Any, Any] = field(default_factory=dict, init=False)
+    """What has been made of them, since online and target networks read the same ones."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -55,6 +55,12 @@ class PatchFinder:
 
     def __call__(self, grids: Tensor | Bits) -> Patches:
         """From `[batch, row, column, channel]`, with or without a leading agent axis."""
+        made = grids.tables if isinstance(grids, Bits) else {}
+        if self not in made:
+            made[self] = self._find(grids)
+        return made[self]
+
+    def _find(self, grids: Tensor | Bits) -> Patches:
         if tuple(grids.shape[-3:]) != self.shape:
             raise ValueError(f"Observations of shape {tuple(grids.shape[-3:])}, not {self.shape}.")
         leading = math.prod(grids.shape[:-4]), grids.shape[-4]

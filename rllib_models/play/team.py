@@ -61,6 +61,7 @@ class Team:
         self.description, weights, self.observation_counts = saved.read(path)
         self.blueprint = self.description.model
         self.agents = tuple(agent.name for agent in self.blueprint.agents)
+        self._slot_shape = common_shape(agent.shape for agent in self.blueprint.agents)
         for name in self.blueprint.imported:
             check_allowed(name, self.imports, self.path)
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's stream
@@ -146,8 +147,9 @@ class Team:
         for name in observations:
             index = self._index(name)
             shape = self.blueprint.agents[index].actions.shape
-            own = actions[:, index]
-            chosen[name] = int(own[0]) if shape is None else own_part(own, shape)[0]
+            chosen[name] = (
+                actions.item(index) if shape is None else own_part(actions[:, index], shape)[0]
+            )
         return chosen
 
     def explain(self, observations: ByAgent) -> dict[str, Attention]:
@@ -155,7 +157,7 @@ class Team:
         maps = {}
         for name, observation in self._checked(observations).items():
             policy = self.network.policies[self._index(name)]
-            found = heatmaps(policy, observation[None])
+            found = heatmaps(policy, observation[None].copy())
             if not found:
                 raise UsageError(
                     f"{self.blueprint.encoder or 'The relay'} has no attention to show. Train with "
@@ -177,12 +179,9 @@ class Team:
             self.network.notice_edits()
 
     def _steps(self, observations: dict[str, NDArray], positions: ByAgent | None) -> Steps:
-        agents = self.blueprint.agents
-        dtype = np.result_type(np.int8, *observations.values())
-        slots = np.zeros((1, len(agents), *common_shape(a.shape for a in agents)), dtype)
+        slots = np.zeros((1, len(self.agents), *self._slot_shape), np.float32)
         for name, observation in observations.items():
-            index = self._index(name)
-            own_part(slots[:, index], agents[index].shape)[0] = observation
+            own_part(slots[:, self._index(name)], observation.shape)[0] = observation
         alive = np.array([[name in observations for name in self.agents]])
         places = None if positions is None else np.array([[positions[a] for a in self.agents]])
         return self._actor.steps(slots, alive, places)
@@ -200,14 +199,13 @@ class Team:
             )
         arrays = {}
         for agent, seen in observations.items():
-            small = getattr(seen, "dtype", None) is np.dtype(np.int8)  # Our grids are quicker so.
-            arrays[agent] = array = np.array(seen, np.int8 if small else np.float32)
+            arrays[agent] = array = np.asarray(seen, np.float32)
             if array.shape != (shape := self.blueprint.agents[self._index(agent)].shape):
                 raise UsageError(
                     f"The observation of {agent} has shape {array.shape}, but it was trained on "
                     f"{shape}. Build the game with team.make_env()."
                 )
-            if not (small or np.isfinite(array).all()):
+            if not np.isfinite(array).all():
                 raise UsageError(f"The observation of {agent} holds NaN or infinity.")
         return arrays
 
