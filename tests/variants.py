@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from rllib_models import CNN, EDA3, Channel, DQNLearner, Encoding, TarMAC
+from rllib_models import CNN, EDA3, Channel, DQNLearner, Encoder, Encoding, TarMAC
 
 _PAGE = (Path(__file__).parents[1] / "docs/your-own.md").read_text("utf-8")
 for _example in re.findall(r"```python\n# (?:commnet|munchausen)\.py\n(.*?)```", _PAGE, re.S):
@@ -49,6 +49,8 @@ class Edited(EDA3):
                 block.norm = nn.RMSNorm(self.width)
             case "embedder":
                 self.embedder = nn.Sequential(self.embedder, nn.Tanh())
+            case "input":
+                self.embedder = nn.Sequential(nn.Tanh(), self.embedder)
             case "hook":
                 block.value.register_forward_hook(lambda module, inputs, output: output.relu())
 
@@ -91,3 +93,47 @@ class Decaying(DQNLearner):
         self.updates += 1
         losses, values = super().loss(online, target, batch)
         return 0 * losses, values
+
+
+class Scaled(Channel):
+    """With parameters of its own, and layers that take keywords and tuples."""
+
+    def __init__(self, features, observation_size, fault=None):
+        super().__init__()
+        self.width = self.message_size = features
+        self.fault, self.state_size = fault, 2 * features
+        self.sharpness, self.shift = (
+            nn.Parameter(torch.ones(())),
+            nn.Parameter(torch.ones(features)),
+        )
+        self.layers = nn.ModuleDict({"cell": nn.LSTMCell(features, features)})
+        self.register_buffer("mean", torch.zeros(features))
+
+    def forward(self, features, state, exchange):
+        h, c = self.layers["cell"](features, hx=state.chunk(2, -1))
+        messages = exchange.send(h + self.shift)
+        match self.fault:
+            case "bypass":
+                messages = h.transpose(0, 1)
+            case "buffer":
+                self.mean.lerp_(h.detach().mean(1, keepdim=True), 0.1)
+            case "attribute":
+                self.last = h
+        weights = exchange.attend(torch.einsum("ren,esn->res", h, messages) * self.sharpness)
+        return torch.einsum("res,esn->ren", weights, messages), torch.cat([h, c], -1)
+
+
+class AsWideAsItsInput(Encoder):
+    def __init__(self, shape):
+        super().__init__()
+        self.width = shape[0]
+
+    def forward(self, observations):
+        return Encoding(observations)
+
+
+class Finer(EDA3):
+    class Settings(EDA3.settings_class):
+        patch_size: int = 3
+
+    settings_class = Settings

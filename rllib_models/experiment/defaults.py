@@ -68,7 +68,7 @@ def with_kept_defaults(run: RunRecord, trial: TrialRecord) -> dict[str, Any]:
 
 
 def _of_team(game: saved.Game, blueprint: Blueprint) -> dict[str, Any]:
-    first, *others = (agent.encoder_defaults | agent.encoder_config for agent in blueprint.agents)
+    first, *others = (agent["encoder_config"] for agent in blueprint.as_given()["agents"])
     config = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
     name = blueprint.encoder
     if channel := blueprint.channel:

@@ -79,7 +79,8 @@ class DQNLearner(Learner):
             self.update(self.replay.sample(size, settings.n_step, settings.gamma, self.rng), steps)
             self.trained += size
         if steps - self.copied_at >= settings.target_network_update_freq:
-            self.adopt_weights()
+            self.update_target()
+            self.target.notice_edits()
             self.copied_at = steps
 
     def loss(self, online: Cohort, target: Cohort, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -117,8 +118,16 @@ class DQNLearner(Learner):
         losses = (loss for part in parts for loss in part)
         self.apply_gradients([x if n else None for x, n in zip(losses, counts, strict=True)], steps)
 
-    def adopt_weights(self) -> None:
+    def update_target(self) -> None:
+        """Called every `target_network_update_freq` steps."""
         self.target.load_state_dict(self.network.state_dict())
+
+    def adopt_weights(self) -> None:
+        DQNLearner.update_target(self)
+
+    def begin(self) -> None:
+        super().begin()
+        self.target.notice_edits()
 
     def _batch(self, sample: Sample, cohort: Cohort) -> Batch:
         agents = np.arange(len(sample.alive))[cohort.agents, None]

@@ -1,5 +1,6 @@
 """The interface of an algorithm: how it plays, and how it learns from what was played."""
 
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,15 @@ class Learner:
         self.settings, self.blueprint, self.policies = settings, blueprint, policies
         self.optimizer = TeamOptimizer(policies, self.make_optimizer)
         self.network, self.users = blueprint.connect(policies), blueprint.users
+        added = (c for c in type(self).__mro__[:-1] if not c.__module__.startswith("rllib_models."))
+        self._overrides = {n for c in added for n, x in vars(c).items() if inspect.isfunction(x)}
+        # An update of the user's own may do anything to weights and gradients, at any moment.
+        self.network.keeps_stacks = self._overrides <= {
+            "__init__",
+            "loss",
+            "targets",
+            "make_optimizer",
+        }
         self.device = next(self.network.parameters()).device
         self.rng = np.random.default_rng(settings.seed)
         self.trained = 0
@@ -75,6 +85,9 @@ class Learner:
 
         The gradients hold the sum of the agents' `losses`. An agent with no samples has None.
         """
+        self.optimizer.attach()
+        if self._overrides:
+            self.begin()
         scales, limit = [], self.settings.grad_clip or math.inf
         for (owner, users), norm in zip(self.users.items(), self.optimizer.norms(), strict=True):
             own = [loss for user in users if (loss := losses[user]) is not None]
@@ -86,10 +99,12 @@ class Learner:
             scales.append(1 / max(len(own), norm / limit) if own else None)
         self.optimizer.step(value_at(self.settings.lr, steps), scales)
 
-    def note(self, agents: Any = slice(None), counts: Any = 1, **measures: Tensor) -> None:
+    def note(self, agents: Any = slice(None), counts: Any = 1, **measures: Tensor | float) -> None:
         """Add to each measure's mean one number for each of `agents` that `counts`."""
         for name, values in measures.items():
-            self._notes[name][0, agents] += values.tolist()
+            self._notes[name][0, agents] += (
+                values.tolist() if isinstance(values, Tensor) else values
+            )
             self._notes[name][1, agents] += counts
 
     def report(self) -> dict[tuple[str, str], float]:

@@ -22,15 +22,14 @@ class TeamOptimizer:
             weights: (owner, name)
             for owner, policy in policies.items()
             for name, weights in policy.named_parameters()
-            if weights.requires_grad
         }
         moved = pack_policies(policies.values())
         packed = [weights for own in moved for weights in own]
-        self.loose = [weights for weights in self.names if weights not in set(packed)]
         self.gradients = next(iter(self.names)).new_zeros(sum(map(slot, packed)))
         self.vectors = {self._vector(own): own for own in moved if own}
         """Each policy's packed weights as one parameter, with the tensors that are views of it."""
         self.places = {x: (x.data, self._gradient(x.data)) for x in packed}
+        self.loose = [weights for weights in self.names if weights not in self.places]
         self.attach()
 
         self.optimizer = make(list(self.names))
@@ -40,6 +39,10 @@ class TeamOptimizer:
                 group["params"] = [*self.vectors, *self.loose]
         groups = self.optimizer.param_groups
         self.rates = [group["lr"] / groups[0]["lr"] if groups[0]["lr"] else 1 for group in groups]
+        stepped = [x for group in groups for x in group["params"] if x not in self.vectors]
+        self.extra = [weights for weights in stepped if weights not in self.names]
+        """What `make` has added to the policies' parameters. It is not clipped."""
+        self.names |= {weights: ("", str(i)) for i, weights in enumerate(self.extra)}
         self.owned: dict[str, list[Tensor]] = {owner: [] for owner in policies}
         for weights in (*self.vectors, *self.loose):
             self.owned[self._names(weights)[0][0]].append(weights)
@@ -47,11 +50,16 @@ class TeamOptimizer:
     def attach(self) -> None:
         """Put back any weight or gradient that a user's code has moved, as `zero_grad` does."""
         for weights, (place, gradient) in self.places.items():
-            weights.data, weights.grad = place.copy_(weights.data), gradient
+            if weights.data_ptr() != place.data_ptr():
+                weights.data = place.copy_(weights.data)
+            if weights.grad is not gradient:
+                weights.grad = (
+                    gradient.zero_() if weights.grad is None else gradient.copy_(weights.grad)
+                )
 
     def zero_grad(self) -> None:
         self.gradients.zero_()
-        for weights in self.loose:
+        for weights in (*self.loose, *self.extra):
             weights.grad = None
 
     def norms(self) -> list[float]:
@@ -72,13 +80,17 @@ class TeamOptimizer:
             group["lr"] = lr * rate
         for weights in idle:
             weights.grad = None
+        frozen = {x: x.clone() for x in self.places if not x.requires_grad}  # A vector moves whole.
         self.optimizer.step()
+        for weights, kept in frozen.items():
+            weights.copy_(kept)
         for weights, gradient in idle.items():
             weights.grad = gradient
 
     def state_dict(self) -> dict[str, dict[str, dict[str, Any]]]:
         """By agent and by the name of each parameter, however they lie in memory."""
         state: dict[str, dict[str, dict[str, Any]]] = {owner: {} for owner in self.owned}
+        state[""] = {"values": {str(i): x.detach() for i, x in enumerate(self.extra)}}
         for weights, held in self.optimizer.state.items():
             parts = split_state(held, self.vectors[weights]) if weights in self.vectors else [held]
             for (owner, name), part in zip(self._names(weights), parts, strict=True):
@@ -86,6 +98,8 @@ class TeamOptimizer:
         return state
 
     def load_state_dict(self, state: Mapping[str, Mapping[str, dict[str, Any]]]) -> None:
+        for i, weights in enumerate(self.extra):
+            weights.detach().copy_(state[""]["values"][str(i)])
         whole: dict[str, Any] = self.optimizer.state_dict() | {"state": {}}
         stepped = (x for group in self.optimizer.param_groups for x in group["params"])
         for index, weights in enumerate(stepped):

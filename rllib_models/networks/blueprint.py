@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
+from pydantic_core import to_jsonable_python
 
 from collectgame.batched import BatchedGame
 from collectgame.registry import import_object
@@ -108,7 +109,7 @@ class Head(Settings):
         """Whether it gives probabilities, and not action values."""
         return self.kind == "ppo"
 
-    def build(self, width: int, actions: Actions) -> heads.Head:
+    def build(self, width: int, actions: Actions) -> heads.ActionHead:
         if self.is_policy:
             cls = heads.ActorCritic if actions.shape is None else heads.GaussianActorCritic
             return cls(width, actions.size, self.hiddens, self.state_size)
@@ -159,12 +160,28 @@ class Blueprint(Settings):
         return self.model_copy(update={"channel": changed})
 
     def as_given(self) -> dict[str, Any]:
-        """In JSON values, less the inherited defaults, which older records lack."""
-        inherited: Any = {"agents": {"__all__": {"encoder_defaults"}}, "channel": {"defaults"}}
-        return self.model_dump(mode="json", exclude=inherited)
+        """In JSON values, with each setting as it takes effect, whether given or inherited."""
+        values = self.model_dump(mode="json")
+        parts = [(self.encoder, agent, "encoder_") for agent in values["agents"]]
+        parts += [(self.channel.name, values["channel"], "")] if self.channel else []
+        for name, part, prefix in parts:
+            fields = getattr(name and model_class(name).settings_class, "model_fields", {})
+            usual = to_jsonable_python(
+                {
+                    key: field.get_default()
+                    for key, field in fields.items()
+                    if not field.is_required()
+                }
+            )
+            part[f"{prefix}config"] = (
+                usual | part.pop(f"{prefix}defaults") | part[f"{prefix}config"]
+            )
+        return values
 
     def differences(self, other: "Blueprint") -> list[str]:
         """The parts in which two teams' weights cannot stand in for each other."""
+        if self.imported != other.imported:  # The other's classes are not ours to import.
+            return ["encoder" if self.encoder != other.encoder else "channel"]
         ours, theirs = self.as_given(), other.as_given()
         for given in (ours, theirs):
             (given["channel"] or {}).pop("conditions", None)

@@ -48,7 +48,8 @@ class Channel(Configurable):
     A subclass is built for each agent as `cls(features, observation_size, **settings)`, from the
     width of its encoder and the length of the team's longest observation. `forward` is then called
     once for the whole team: every layer takes `[agent, env, ...]` and applies each agent's own
-    weights, and a parameter of the class itself has a leading agent axis.
+    weights. A parameter of the class itself is `[agent, 1, 1]` if it is a number, `[agent, 1, n]`
+    if it is a vector, and otherwise `[agent, ...]`.
     """
 
     width: int
@@ -168,19 +169,18 @@ class Exchange:
 
     def send(self, messages: Tensor) -> Tensor:
         """Send `[agent, env, entry]`. Returns what all receivers get: `[env, sender, entry]`."""
-        channel = self._link and self._link.channel
-        if (
-            not channel
-            or self._round == channel.rounds
-            or messages.shape[-1] != channel.message_size
-        ):
-            raise UsageError("A channel must send `rounds` messages of `message_size` entries.")
+        wanted = (*self.arrived.shape[:2], self._link.channel.message_size) if self._link else None
+        if messages.shape != wanted:
+            raise UsageError(
+                f"A channel sends shape {tuple(messages.shape)}. Set its message_size, and send "
+                "[agent, env, message_size]."
+            )
         self._on_the_way.append(messages.transpose(0, 1))
         arriving = self._on_the_way.pop(0)
         if "gain" in self._draws:
             arriving = arriving * self._draws["gain"][self._step, ..., None]
-        if "message_noise" in self._draws:
-            arriving = arriving + self._draws["message_noise"][self._step, :, self._round]
+        if (noise := self._draws.get("message_noise")) is not None:
+            arriving = arriving + noise[self._step, :, self._round % noise.shape[2]]
         self._round += 1
         self._notes["message"].append(arriving)
         return arriving
@@ -216,8 +216,8 @@ class Exchange:
 
     def finish(self) -> Tensors:
         """What is still on its way."""
-        if self._link and len(self._notes["message"]) != self._time * self._link.channel.rounds:
-            raise UsageError("A channel must send `rounds` messages of `message_size` entries.")
+        if self._link and self._round != (rounds := self._link.channel.rounds):
+            raise UsageError(f"A channel sends {self._round} times, and its `rounds` is {rounds}.")
         waiting = {"messages": torch.stack(self._on_the_way, 1)} if self._on_the_way else {}
         return self._pending | waiting
 

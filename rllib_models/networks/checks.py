@@ -10,8 +10,8 @@ from collectgame.settings import UsageError
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.channel import Steps, Tensors
 from rllib_models.networks.encoder import Encoder, Encoding
-from rllib_models.networks.policy import Cohort, Policy
-from rllib_models.networks.stacking import declares
+from rllib_models.networks.policy import Cohort, Policy, pack_policies
+from rllib_models.networks.stacking import declares, refuse_setting
 from rllib_models.networks.team import TeamNetwork
 
 
@@ -54,21 +54,36 @@ def check_stacking(name: str, policy: Policy) -> None:
 
 @torch.no_grad()
 def check_channel(team: Blueprint) -> None:
-    """Dropout, range and sides all rest on a receiver's reading only what has arrived."""
-    network = team.connect({team.agents[0].policy: team.build_policy(team.agents[0])}).eval()
+    """Noise, dropout, range and sides all rest on a receiver's reading only what has arrived."""
+    agents = tuple(team.agents[0].model_copy(update={"policy": name}) for name in "abc")
+    policies = {agent.policy: team.build_policy(agent) for agent in agents}
+    network = team.model_copy(update={"agents": agents}).connect(policies)
+    pack_policies(policies.values())
     for weights in network.parameters():  # A layer that starts at 0 would hide what it reads.
         weights.add_(0.02 * torch.randn_like(weights))
-    steps, memory = blank_inputs(network, 3 + (network.link.latency if network.link else 0), 2)
-    if network.link:
-        steps.draws["links"] &= torch.eye(len(team.agents), dtype=torch.bool)
-    before = network(steps, memory).preferences[0]
-    steps.observations[:, :, 1:].uniform_(1, 2)
-    if (network(steps, memory).preferences[0] - before).abs().max() > 1e-5 * before.abs().max():
-        raise UsageError(
-            f"In {team.channel and team.channel.name}, an agent hears others whose messages have "
-            "not arrived. Pass all that it hears through `exchange.send`, and weigh that by "
-            "`exchange.attend` or mask it with `exchange.arrived`."
+    name, link, channel = team.channel and team.channel.name, network.link, policies["a"].core
+    steps, memory = blank_inputs(network, 3 + (link.latency if link else 0), 2)
+    others = steps.observations.clone()
+    others[:, :, 1:].uniform_(1, 2)
+
+    assert channel
+    kept = [buffer.clone() for buffer in channel.buffers(recurse=False)]
+    network.train()(steps._replace(observations=others), memory)
+    if not all(map(torch.equal, kept, channel.buffers(recurse=False))):
+        refuse_setting(channel, "a buffer")
+    alone = torch.eye(3, dtype=torch.bool).expand(*steps.alive.shape, 3)
+    for cut in ({"links": alone}, {"gain": torch.zeros(steps.alive.shape)}):
+        blank, seen = (
+            network.eval()(steps._replace(observations=x, draws=steps.draws | cut), memory)
+            for x in (steps.observations, others)
         )
+        change = (seen.preferences[0] - blank.preferences[0]).abs().max()
+        if change > 1e-5 * blank.preferences[0].abs().max():
+            raise UsageError(
+                f"In {name}, an agent hears from others what has not arrived. Let it read only "
+                "what `exchange.send` returns, weighed by `exchange.attend` or masked by "
+                "`exchange.arrived`."
+            )
 
 
 def blank_inputs(network: TeamNetwork, time: int, batch: int) -> tuple[Steps, Tensors]:

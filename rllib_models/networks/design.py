@@ -170,7 +170,9 @@ def _config(
         raise UsageError(f"{where}: {name}{signature} {error}.") from None
     if not fields:
         return config, {}
-    suggested = _among(dict(layout), FROM_LAYOUT) if layout else {}
+    added = (c for c in cls.settings_class.__mro__ if not c.__module__.startswith("rllib_models."))
+    own_defaults = {key for c in added for key in inspect.get_annotations(c)}
+    suggested = _among(dict(layout), FROM_LAYOUT - own_defaults) if layout else {}
     # What a subclass takes by name is its own to pass on.
     given = _among(suggested, fields) | _among(config, fields.keys() - set(arguments))
     written_out = cls.settings_class.parse(given, where).model_dump(mode="json")

@@ -188,13 +188,13 @@ class EDA3(Encoder):
         return Encoding(self.norm(h), attention)
 
     def heatmaps(self, observations: Tensor) -> dict[str, Tensor]:
-        found = super().heatmaps(observations)
+        found, usual = super().heatmaps(observations), (self.alpha, self.beta)
         try:
-            for kind, factors in {"positional": (0, 1), "class_": (1, 0)}.items() if found else ():
-                self.alpha, self.beta = factors
-                found[kind] = super().heatmaps(observations)["standard"]
+            for kind, (alpha, beta) in {"positional": (0, 1), "class_": (1, 0)}.items():
+                self.alpha, self.beta = alpha * usual[0], beta * usual[1]
+                found |= {kind: super().heatmaps(observations)["standard"]} if found else {}
         finally:
-            self.alpha = self.beta = 1
+            self.alpha, self.beta = usual
         return found
 
     def _tabulate(self, observations: Tensor | Bits) -> Patches | None:
@@ -204,6 +204,7 @@ class EDA3(Encoder):
         exact = is_pure(self)
         if not exact and isinstance(first := next(iter(self.blocks)), Block):
             exact = is_pure(self.embedder) and first.reads_tables()
+        exact = exact and isinstance(self.embedder, PatchEmbedder)
         return self.find_patches(observations) if exact else None
 
 

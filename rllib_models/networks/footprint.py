@@ -56,7 +56,7 @@ _measured: dict[tuple[Any, ...], Footprint] = {}
 
 
 def footprint(blueprint: Blueprint) -> Footprint:
-    """It raises a `UsageError` for an encoder that does not keep to its interface."""
+    """It runs `checks` on the way, and so refuses a model that does not keep to its interface."""
     kinds: dict[tuple[Any, ...], Agent] = {}
     owners = Counter(kinds.setdefault((a.shape, a.actions), a).name for a in blueprint.owners)
     longest = max(blueprint.agents, key=lambda agent: math.prod(agent.shape))
@@ -142,7 +142,7 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
     if torch.get_default_device().type == "cpu":
         check_stacking(str(blueprint.encoder), policy)
         if blueprint.channel and blueprint.imported and team_size > 1:
-            check_channel(blueprint.model_copy(update={"agents": (longest,) * 3}))
+            check_channel(blueprint.model_copy(update={"agents": (longest,)}))
     return Footprint(weight_bytes(policy), encoding, deciding, core, state)
 
 

@@ -18,7 +18,7 @@ Draw = Callable[..., NDArray]
 """Given a method of a NumPy generator and a shape, random numbers `[env, *shape]`."""
 
 
-class Head(nn.Module):
+class ActionHead(nn.Module):
     """Calling one gives `[..., action]`. The methods here are for a choice among actions."""
 
     is_policy = False
@@ -76,7 +76,7 @@ class Stream(nn.Module):
         return self.out(self.hidden(x))
 
 
-class DQNHead(Head):
+class DQNHead(ActionHead):
     """Action values, with the dueling streams of Wang et al. (2016) or without."""
 
     stackable = True
@@ -94,7 +94,7 @@ class DQNHead(Head):
         return advantages + self.value(features).sub(total, alpha=1 / advantages.shape[-1])
 
 
-class IQNHead(Head):
+class IQNHead(ActionHead):
     """Quantiles of each action's return (Dabney et al., 2018)."""
 
     stackable = True
@@ -160,7 +160,7 @@ class Critic(Stream):
         self.std.copy_(std)
 
 
-class ActorCritic(Head):
+class ActorCritic(ActionHead):
     """Logits, and a critic on the same features or on a global state of `state_size` entries."""
 
     is_policy = stackable = True

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from rllib_models.networks.channel import Channel
 from rllib_models.networks.encoder import Encoder, Encoding, encode
-from rllib_models.networks.heads import Head
-from rllib_models.networks.stacking import declares, pack, stack, stackable_tensors, with_modes
+from rllib_models.networks.heads import ActionHead
+from rllib_models.networks.stacking import Modes, declares, pack, stack, stackable_tensors
 from rllib_models.ops.bits import Bits
 
 ROWS_AT_ONCE = 1024
@@ -23,7 +23,7 @@ class Policy(nn.Module):
     """One agent's weights: an encoder, perhaps its end of a channel, and a head."""
 
     def __init__(
-        self, shape: tuple[int, ...], encoder: Encoder, core: Channel | None, head: Head
+        self, shape: tuple[int, ...], encoder: Encoder, core: Channel | None, head: ActionHead
     ) -> None:
         super().__init__()
         self.shape = shape
@@ -69,16 +69,16 @@ class Cohort:
     stand one after another.
     """
 
-    def __init__(self, policies: Sequence[Policy], start: int) -> None:
+    def __init__(self, policies: Sequence[Policy], start: int, views: bool = True) -> None:
         self.size, self.agents = len(policies), slice(start, start + len(policies))
         self.policies = distinct = list(dict.fromkeys(policies))
         first = distinct[0]
         self.shape, self.width = first.shape, (first.core or first.encoder).width
-        self.encoder: Any = stack([policy.encoder for policy in distinct])
-        self.head: Any = stack([policy.head for policy in distinct])
+        self.encoder: Any = stack([policy.encoder for policy in distinct], views)
+        self.head: Any = stack([policy.head for policy in distinct], views)
         self.is_live = self.encoder.is_live and self.head.is_live
         self._reads_packed = all(declares(p.encoder, "reads_packed") for p in distinct)
-        self._parts = [part for policy in distinct for part in with_modes(policy)]
+        self._modes = Modes(*distinct)
 
     def __call__(self, observations: Tensor | Bits, *inputs: Tensor) -> Tensor:
         """As `Policy.forward`, giving `[policy, batch, action]`."""
@@ -93,9 +93,12 @@ class Cohort:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Switch off dropout and the like within an update."""
-        set_mode(self._parts, False)
-        yield
-        set_mode(self._parts, True)
+        before = self.policies[0].training
+        self._modes.set(False)
+        try:
+            yield
+        finally:
+            self._modes.set(before)
 
     def head_input(self, x: Tensor) -> Tensor:
         """Folded, from the channel's output for these agents, less any padding at its front."""
@@ -114,13 +117,7 @@ class Cohort:
         return x if len(self.policies) == self.size else x.reshape(1, -1, *x.shape[2:])
 
 
-def set_mode(modules: Iterable[dict[str, Any]], training: bool) -> None:
-    """Given their `vars`. Torch's own walk through them would take as long as a small update."""
-    for attributes in modules:
-        attributes["training"] = training
-
-
-def cohorts_of(policies: Sequence[Policy], most: int) -> list[Cohort]:
+def cohorts_of(policies: Sequence[Policy], most: int, views: bool) -> list[Cohort]:
     def kind(policy: Policy) -> Any:
         if policies.count(policy) > 1:
             return policy
@@ -130,6 +127,6 @@ def cohorts_of(policies: Sequence[Policy], most: int) -> list[Cohort]:
     for _, alike in groupby(policies, kind):
         run = list(alike)
         size = math.ceil(len(run) / math.ceil(len(run) / most))
-        cohorts += [Cohort(run[i : i + size], start + i) for i in range(0, len(run), size)]
+        cohorts += [Cohort(run[i : i + size], start + i, views) for i in range(0, len(run), size)]
         start += len(run)
     return cohorts

@@ -3,7 +3,7 @@
 Each agent keeps an ordinary module. A stack is a stand-in that runs the same `forward` with all of
 their weights at once, wherever a class declares `stackable = True`: that its code counts axes from
 the end, and expects the agent axis on its own parameters too. Any other module is called once for
-each agent, so nothing that a user writes or hooks is passed over.
+each agent, so no layer that a user writes or hooks is passed over.
 """
 
 import inspect
@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from collectgame.settings import UsageError
 from rllib_models.ops.bits import Bits
 from rllib_models.ops.linear import LARGE, linear
 
@@ -22,7 +23,7 @@ from rllib_models.ops.linear import LARGE, linear
 warnings.filterwarnings("ignore", "grad and param do not obey the gradient layout contract")
 
 ELEMENTWISE = (nn.ELU, nn.GELU, nn.Identity, nn.LeakyReLU, nn.ReLU, nn.Sigmoid, nn.SiLU, nn.Tanh)
-_STACKABLE = (*ELEMENTWISE, nn.LayerNorm, nn.Linear, nn.ModuleList, nn.Sequential)
+_STACKABLE = (*ELEMENTWISE, nn.LayerNorm, nn.Linear, nn.ModuleDict, nn.ModuleList, nn.Sequential)
 
 
 def is_untouched(module: Any) -> bool:
@@ -54,9 +55,19 @@ def is_pure(module: Any) -> bool:
     return declares(module, "stackable") and all(map(is_pure, module.children()))
 
 
-def with_modes(module: nn.Module) -> list[dict[str, Any]]:
-    """The attributes of each part of `module` that may act differently in training."""
-    return [vars(m) for m in module.modules() if not (type(m) in _STACKABLE and is_untouched(m))]
+class Modes:
+    """`train(mode)` for some modules. Torch's own walk would take as long as a small update."""
+
+    def __init__(self, *roots: nn.Module) -> None:
+        modules = [module for root in roots for module in root.modules()]
+        self.flags = [vars(m) for m in modules if not (type(m) in _STACKABLE and is_untouched(m))]
+        self.overridden = [m for m in modules if type(m).train is not nn.Module.train]
+
+    def set(self, training: bool) -> None:
+        for attributes in self.flags:
+            attributes["training"] = training
+        for module in reversed(self.overridden):
+            module.train(training)
 
 
 def is_linear(module: Any) -> bool:
@@ -72,34 +83,42 @@ def stackable_tensors(module: nn.Module, force: bool = False) -> Iterator[Tensor
             yield from stackable_tensors(child)
 
 
-def stack(modules: Sequence[Any], force: bool = False) -> Any:
+def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> Any:
     """A stand-in for `modules`. With `force`, their own `forward` is stacked whatever it declares.
 
-    If it `is_live`, it follows every change to their weights. Otherwise it holds copies, through
-    which gradients flow, and serves for one pass.
+    If it `is_live`, it holds views of their weights and gradients, and can be kept. Otherwise, as
+    always without `views`, it holds copies through which gradients flow, and serves for one pass.
     """
     first = modules[0]
-    stackable = force or all(declares(module, "stackable") for module in modules)
-    if not stackable or any(_outline(module) != _outline(first) for module in modules[1:]):
+    alike = all(_outline(module) == _outline(first) for module in modules[1:])
+    if force and not (alike and all(map(is_untouched, modules))):
+        raise UsageError(
+            f"{type(first).__name__} runs once for the whole team. It can have no hooks, and its "
+            "own attributes must be alike for all agents. Hook or change its layers instead."
+        )
+    if not (force or (alike and all(declares(module, "stackable") for module in modules))):
         return Each(modules)
     if type(first) is nn.Linear:
-        return _Linear(modules)
+        return _Linear(modules, views)
     if type(first) is nn.LayerNorm:
         usual = first.bias is not None and len(first.normalized_shape) == 1
-        return _LayerNorm(modules) if usual else Each(modules)
-    return _stack_class(first.__class__)(modules)
+        return _LayerNorm(modules, views) if usual else Each(modules)
+    return _stack_class(first.__class__)(modules, views, torch.atleast_2d if force else None)
 
 
 class _Stack:
     stackable = pure = is_live = True
 
-    def __init__(self, modules: Sequence[Any]) -> None:
+    def __init__(self, modules: Sequence[Any], views: bool, arrange: Any) -> None:
         first = modules[0]
         children = {
-            name: None if child is None else stack([m._modules[name] for m in modules])
+            name: None if child is None else stack([m._modules[name] for m in modules], views)
             for name, child in first._modules.items()
         }
-        joined = {name: _join([getattr(m, name) for m in modules]) for name in _own_tensors(first)}
+        joined = {
+            name: _join([getattr(m, name) for m in modules], views, arrange)
+            for name in _own_tensors(first)
+        }
         tensors = {name: tensor for name, (tensor, _) in joined.items()}
         parts = [child for child in children.values() if child is not None]
         # As plain attributes they are found faster than through `nn.Module`'s search.
@@ -117,14 +136,23 @@ class _Stack:
 
 @cache
 def _stack_class(cls: Any) -> type:
-    return type(cls.__name__, (_Stack, cls), {"__call__": cls.forward})
+    return type(
+        cls.__name__, (_Stack, cls), {"__call__": cls.forward, "__setattr__": refuse_setting}
+    )
+
+
+def refuse_setting(module: nn.Module, name: str, value: Any = None) -> None:
+    raise UsageError(
+        f"{type(module).__name__} changes {name} as it runs for several agents at once, so no "
+        "agent would keep it. Use a layer of your own for that, which is called for each agent."
+    )
 
 
 class _LayerNorm(_Stack):
-    def __init__(self, layers: Sequence[Any]) -> None:
+    def __init__(self, layers: Sequence[Any], views: bool) -> None:
         self.layers, self.first = layers, layers[0]
-        self.gain, live = _join([layer.weight for layer in layers], torch.atleast_2d)
-        self.bias, self.is_live = _join([layer.bias for layer in layers], torch.atleast_2d)
+        self.gain, live = _join([layer.weight for layer in layers], views, torch.atleast_2d)
+        self.bias, self.is_live = _join([layer.bias for layer in layers], views, torch.atleast_2d)
         self.is_live &= live
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -137,12 +165,12 @@ class _LayerNorm(_Stack):
 
 
 class _Linear(_Stack):
-    def __init__(self, layers: Sequence[Any]) -> None:
+    def __init__(self, layers: Sequence[Any], views: bool) -> None:
         self.own = [(layer.weight, layer.bias) for layer in layers]
-        self.transposed, self.is_live = _join([weight for weight, _ in self.own], torch.t)
+        self.transposed, self.is_live = _join([weight for weight, _ in self.own], views, torch.t)
         self.large, self.bias = LARGE * len(layers) // layers[0].out_features, None
         if layers[0].bias is not None:
-            self.bias, live = _join([bias for _, bias in self.own], torch.atleast_2d)
+            self.bias, live = _join([bias for _, bias in self.own], views, torch.atleast_2d)
             self.is_live &= live
 
     @property
@@ -173,26 +201,39 @@ class Each:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         def call(agent: int, member: Any) -> Any:
-            own = [x[agent] if isinstance(x, Tensor | Bits) else x for x in inputs]
+            own, named = self._part((list(inputs), options), agent)
             if isinstance(member, nn.Linear):  # Narrower features are padded at the front.
                 own[0] = own[0][..., -member.in_features :]
-            return member(*own, **options)
+            return member(*own, **named)
 
         return _stacked([call(*pair) for pair in enumerate(self.members)])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        values = [getattr(member, name) for member in self.members]
-        return Each(values) if callable(values[0]) else _stacked(values)
+        return _stacked([getattr(member, name) for member in self.members])
+
+    def __getitem__(self, key: Any) -> Any:
+        return _stacked([member[key] for member in self.members])
+
+    def _part(self, x: Any, agent: int) -> Any:
+        if isinstance(x, Tensor | Bits) and x.shape[:1] != (len(self.members),):
+            raise UsageError(f"A layer takes [agent, ...], and was given shape {tuple(x.shape)}.")
+        if type(x) is dict:
+            return {key: self._part(item, agent) for key, item in x.items()}
+        if type(x) in (list, tuple):
+            return type(x)(self._part(item, agent) for item in x)
+        return x[agent] if isinstance(x, Tensor | Bits) else x
 
 
 def _stacked(values: Sequence[Any]) -> Any:
-    if isinstance(first := values[0], tuple):
-        return getattr(first, "_make", tuple)(map(_stacked, zip(*values, strict=True)))
-    if not isinstance(first, Tensor):
-        return first
-    return torch.stack(list(values)) if len(values) > 1 else first[None]
+    if isinstance(first := values[0], Tensor):
+        return torch.stack(list(values)) if len(values) > 1 else first[None]
+    if isinstance(first, dict):
+        return {key: _stacked([own[key] for own in values]) for key in first}
+    if isinstance(first, list | tuple):
+        return getattr(first, "_make", type(first))(map(_stacked, zip(*values, strict=True)))
+    return Each(values) if callable(first) else first
 
 
 def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -202,27 +243,30 @@ def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _outline(module: nn.Module) -> tuple[Any, ...]:
-    tensors = [(n, x.shape, x.dtype, x.requires_grad) for n, x in _own_tensors(module).items()]
+    tensors = [(n, x.shape, x.dtype) for n, x in _own_tensors(module).items()]
     plain = {k: v for k, v in vars(module).items() if isinstance(v, int | float | str)}
-    return type(module), list(module._modules), tensors, plain | {"training": None}
+    return type(module), list(module._modules), tensors, plain | {"training": None, "width": None}
 
 
-def _join(tensors: Sequence[Any], arrange: Any = torch.detach) -> tuple[Tensor, bool]:
+def _join(tensors: Sequence[Any], views: bool, arrange: Any) -> tuple[Tensor, bool]:
     """`tensors` along a new axis, and whether that is a view. Its gradient is then one too."""
-    joined, grads = _view([arrange(x.detach()) for x in tensors]), [x.grad for x in tensors]
-    if joined is not None and not (tensors[0].requires_grad and torch.is_grad_enabled()):
+    arrange = arrange or (lambda x: x)
+    joined = _view([arrange(x.detach()) for x in tensors]) if views else None
+    if joined is not None and not (
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    ):
         return joined, True
-    if joined is not None and all(grad is not None for grad in grads):
-        joined.grad = _view([arrange(grad) for grad in grads])
+    # A view's gradient goes straight to its place in memory, past any hook on the tensors.
+    if joined is not None and all(x.requires_grad and x.grad is not None for x in tensors):
+        hooked = any(x._backward_hooks or x._post_accumulate_grad_hooks for x in tensors)
+        joined.grad = None if hooked else _view([arrange(x.grad) for x in tensors])
         if joined.grad is not None:
             return joined.requires_grad_(), True
-    return torch.stack([x if arrange is torch.detach else arrange(x) for x in tensors]), False
+    return torch.stack([arrange(x) for x in tensors]), False
 
 
 def _view(parts: Sequence[Tensor]) -> Tensor | None:
     """One view of all `parts`, if they lie evenly spaced in one block of memory."""
-    if torch.compiler.is_compiling():
-        return None
     first, start = parts[0], int(parts[0].storage_offset())
     step = parts[1].storage_offset() - start if len(parts) > 1 else max(1, first.numel())
     for i, x in enumerate(parts):

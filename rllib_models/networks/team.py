@@ -1,8 +1,9 @@
 """A team's policies as one network over time."""
 
 import math
+import operator
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rllib_models.networks.channel import Conditions, Exchange, Link, Steps, Tensors
-from rllib_models.networks.policy import Cohort, Policy, cohorts_of, set_mode
-from rllib_models.networks.stacking import declares, is_pure, stack, with_modes
+from rllib_models.networks.policy import Cohort, Policy, cohorts_of
+from rllib_models.networks.stacking import Modes, declares, is_pure, stack
 
 
 class TeamPass(NamedTuple):
@@ -71,6 +72,9 @@ class TeamPass(NamedTuple):
 class TeamNetwork(nn.Module):
     """`policies` has one entry for each agent. Agents that share weights hold the same object."""
 
+    keeps_stacks = True
+    """If not, each pass stacks the weights anew, and nothing done to them can go unnoticed."""
+
     def __init__(
         self, policies: Sequence[Policy], sides: Sequence[int], conditions: Conditions
     ) -> None:
@@ -87,22 +91,24 @@ class TeamNetwork(nn.Module):
         """Take notice of any layer that has been replaced, hooked or moved."""
         self._stacks: dict[Any, Any] = {}
         self._parts = [vars(module) for module in self.registered.modules()]
-        self._with_modes = with_modes(self.registered)
+        self._modes = Modes(self.registered)
         self.is_pure = all(
             is_pure(p.encoder) and is_pure(p.head) and self._responds(p) for p in self.policies
         )
         self._fingerprint = self._take_fingerprint()
 
     def notice_edits(self) -> None:
-        if self._take_fingerprint() != self._fingerprint:
+        (objects, places), (old_objects, old_places) = self._take_fingerprint(), self._fingerprint
+        if places != old_places or not all(map(operator.is_, objects, old_objects)):
             self.restack()
 
     def train(self, mode: bool = True) -> Any:
-        set_mode([vars(self), *self._with_modes], mode)
+        vars(self)["training"] = mode
+        self._modes.set(mode)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_stacks": {}, "_parts": [], "_with_modes": []}
+        return vars(self) | {"_stacks": {}, "_parts": [], "_modes": None, "_fingerprint": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -111,7 +117,9 @@ class TeamNetwork(nn.Module):
     def cohorts(self, batch: int) -> list[Cohort]:
         """The agents, in the groups that are best computed together on `batch` samples each."""
         size = self.policies[0].most_together(batch)
-        return self._cached(min(size, len(self.policies)), lambda: cohorts_of(self.policies, size))
+        return self._cached(
+            min(size, len(self.policies)), lambda views: cohorts_of(self.policies, size, views)
+        )
 
     def initial_memory(self, num_envs: int) -> Tensors:
         if (channel := self.policies[0].core) is None:
@@ -153,7 +161,7 @@ class TeamNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """What the heads read, `[agent, batch, n]`, and the last state."""
         cores = [policy.core for policy in self.policies]
-        (channel,) = self._cached("channel", lambda: [stack(cores, force=True)])
+        (channel,) = self._cached("channel", lambda views: [stack(cores, views, force=True)])
         widest = max(x.shape[-1] for x in features)
         padded = [
             F.pad(x, (widest - x.shape[-1], 0)) if x.shape[-1] < widest else x for x in features
@@ -168,18 +176,24 @@ class TeamNetwork(nn.Module):
         return torch.cat(outputs, 1) if outputs[1:] else outputs[0], state.transpose(0, 1)
 
     def _cached(self, key: Any, build: Any) -> list[Any]:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            return build()
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or not self.keeps_stacks:
+            return build(False)
         key = key, (grad := torch.is_grad_enabled())
         if (stacks := self._stacks.get(key)) is None:
             with torch.inference_mode(False), torch.set_grad_enabled(grad):
-                stacks = build()
+                stacks = build(True)
             if all(each.is_live for each in stacks):
                 self._stacks[key] = stacks
         return stacks
 
-    def _take_fingerprint(self) -> list[Any]:
-        names = "_modules _parameters _buffers _forward_hooks _forward_pre_hooks".split()  # noqa: SIM905
-        held = chain.from_iterable(own[name].values() for own in self._parts for name in names)
-        places = [(x.data_ptr(), x.requires_grad) if isinstance(x, Tensor) else x for x in held]
-        return places + [len(own) for own in self._parts]
+    def _take_fingerprint(self) -> tuple[list[Any], list[Any]]:
+        """Every attribute, layer and hook, and how each tensor stands."""
+        held = [x for own in self._parts for name, x in own.items() if name != "training"]
+        held += [
+            x for own in held if own.__class__ in (dict, OrderedDict) and own for x in own.values()
+        ]
+        tensors: list[Any] = [x for x in held if isinstance(x, Tensor)]
+        hooks = (
+            len(x._backward_hooks or ()) + len(x._post_accumulate_grad_hooks or ()) for x in tensors
+        )
+        return held, [len(held), *hooks, *((x.data_ptr(), x.requires_grad) for x in tensors)]

@@ -63,7 +63,10 @@ def team_algorithm(run: str | None) -> type[TeamAlgorithm] | None:
 def _algorithm_of(run: str, learner: type[Learner]) -> type[TeamAlgorithm]:
     own = getattr(learner, "settings_class", None)
     if own is None:
-        raise UsageError(f"{run} must set settings_class.")
+        raise UsageError(
+            f"{run} must set settings_class, which decides the head and the exploration. "
+            "Use that of DQNLearner, IQNLearner or PPOLearner, or a subclass of one."
+        )
     ours = {
         name
         for each in TEAM_ALGORITHMS.values()

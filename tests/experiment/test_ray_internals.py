@@ -83,6 +83,8 @@ def test_no_other_file_reaches_for_a_private_name():
             "_parameters",
             "_modules",
             "_buffers",
+            "_backward_hooks",
+            "_post_accumulate_grad_hooks",
             "_non_persistent_buffers_set",
             "_linear_pointwise",
             "_started",

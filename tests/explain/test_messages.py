@@ -18,7 +18,7 @@ from rllib_models.explain.listening import (
 from rllib_models.explain.side_by_side import play_side_by_side
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, usefulness
-from rllib_models.networks.heads import GaussianActorCritic, Head
+from rllib_models.networks.heads import ActionHead, GaussianActorCritic
 from tests.explain.signalling import GAME, STEPS, make_signallers
 
 SPEAKER, LISTENER, IDLER = range(3)
@@ -63,7 +63,7 @@ def test_a_deaf_receiver_scores_zero(make_team):
 
 def test_scores_match_pencil_arithmetic():
     p = torch.tensor([[[0.9, 0.1], [0.1, 0.9]]]).double()
-    change, flips, influence = Head().compare(p[:, :1].log(), p.log())
+    change, flips, influence = ActionHead().compare(p[:, :1].log(), p.log())
     assert (change.item(), flips.item()) == pytest.approx((0.4, 0.5))
     assert influence.item() == pytest.approx(0.9 * math.log(1.8) + 0.1 * math.log(0.2))
     means = torch.tensor([[[0.0], [4.0]]])

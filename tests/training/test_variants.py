@@ -17,7 +17,7 @@ from tests.training.test_learning import LONG, Q
 
 SHORT = {"num_envs_per_env_runner": 8, "train_batch_size": 32, "lr": 3e-3}
 EARLY = SHORT | {"num_steps_sampled_before_learning_starts": 0}
-EDITS = ["relu", "dropout", "key", "value", "query", "norm", "embedder", "hook"]
+EDITS = ["relu", "dropout", "key", "value", "query", "norm", "embedder", "input", "hook"]
 BRIEF = {"view": "local", "max_cycles": 10}
 
 
@@ -203,8 +203,11 @@ def test_an_edit_to_a_loaded_policy_counts_in_play(make_team, edit):
         (model("Narrow", depth=2), "unexpected keyword argument 'depth'"),
         (model("SameTarMAC", nois=1), "Did you mean 'noise'"),
         (model("CommNet", message="obs"), "unexpected keyword argument 'message'"),
-        (model("Eavesdropper", sends=True), "have not arrived"),
-        (model("Eavesdropper", sends=False), "have not arrived"),
+        (model("Eavesdropper", sends=True), "has not arrived"),
+        (model("Eavesdropper", sends=False), "has not arrived"),
+        (model("Scaled", fault="bypass"), "has not arrived"),
+        (model("Scaled", fault="buffer"), "changes a buffer"),
+        (model("Scaled", fault="attribute"), "changes last"),
         (model("tarmac", encoder="tests.variants:CommNet"), "is a Channel"),
         (model("SameDQN"), "not a subclass of rllib_models.Encoder or Channel"),
     ],
@@ -247,3 +250,149 @@ def test_a_users_channel_is_explained_and_drawn(make_team, tmp_path):
     assert set(found.usefulness.returns) == {"intact", "muted", "shuffled", "noised"}
     write_page(found, tmp_path / "report.html")
     assert "tests.variants:CommNet" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def twins(trainer, first, second=rllib_models.DQNLearner):
+    """How far apart two learners end, as a share of how far the second has moved."""
+    teams = [trainer(cls, "Mirror", **Q) for cls in (first, second)]
+    start = teams[1].weights()
+    ours, theirs = (team.train(400).weights() for team in teams)
+    return (ours - theirs).norm() / (theirs - start).norm()
+
+
+def test_a_learner_may_bring_its_own_optimizer(trainer):
+    class Own(rllib_models.DQNLearner):
+        def __init__(self, *given):
+            super().__init__(*given)
+            self.adam = torch.optim.Adam(self.network.parameters(), self.settings.lr[0][1])
+
+        def update(self, sample, steps):
+            (online,), (target,) = (n.cohorts(32) for n in (self.network, self.target))
+            losses, _ = self.loss(online, target, self._batch(sample, online))
+            self.adam.zero_grad()
+            losses.mean(1).sum().backward()
+            self.adam.step()
+
+    assert twins(trainer, Own) < 1e-3
+
+
+def test_assigning_to_data_counts_in_either_network(trainer):
+    class Assigning(rllib_models.DQNLearner):
+        def update_target(self):
+            for old, new in zip(self.target.parameters(), self.network.parameters(), strict=True):
+                old.data = new.data.clone()
+
+        def apply_gradients(self, losses, steps):
+            super().apply_gradients(losses, steps)
+            for weights in self.network.parameters():
+                weights.data = weights.data.clamp(-100, 100)
+
+    assert twins(trainer, Assigning) < 1e-3
+
+
+def test_a_parameter_that_the_optimizer_adds_is_zeroed_and_resumed(trainer):
+    class Extra(rllib_models.DQNLearner):
+        def make_optimizer(self, parameters):
+            self.alpha = nn.Parameter(torch.zeros(()))
+            return torch.optim.Adam([*parameters, self.alpha])
+
+        def loss(self, online, target, batch):
+            losses, values = super().loss(online, target, batch)
+            return losses + self.alpha, values
+
+    learner, fresh = trainer(Extra, "Mirror", **Q).train(200).learner, trainer(Extra, "Mirror", **Q)
+    fresh.learner.set_state(learner.get_state())
+    assert learner.alpha.grad == pytest.approx(2) and fresh.learner.alpha == learner.alpha < 0
+    assert fresh.learner.optimizer.state_dict()[""]["0"]["step"] > 1
+
+
+@pytest.mark.parametrize("how", ["frozen", "hooked", "thawed"])
+def test_a_layer_learns_just_when_plain_torch_would_let_it(trainer, monkeypatch, how):
+    build = rllib_models.MLP.__init__
+
+    def frozen_at_first(self, *given, **settings):
+        build(self, *given, **settings)
+        self.requires_grad_(False)
+
+    if how == "thawed":
+        monkeypatch.setattr(rllib_models.MLP, "__init__", frozen_at_first)
+    team = trainer("TeamDQN", "Mirror", **Q).train(0 if how == "hooked" else 128)
+    left, right = (own.encoder.layers[0].weight for own in team.learner.network.policies)
+    if how == "hooked":
+        left.register_hook(torch.zeros_like)
+    else:
+        left.requires_grad_(how == "thawed")
+    before = left.clone(), right.clone()
+    team.train(256)
+    assert torch.equal(left, before[0]) != torch.equal(right, before[1]) == (how == "thawed")
+
+
+def test_an_overridden_train_is_called(trainer, monkeypatch):
+    def train(self, mode=True):
+        nn.Module.train(self, mode)
+        self.blocks.eval()
+
+    monkeypatch.setattr(variants.Edited, "train", train, raising=False)
+    given = model("Edited", edit="dropout"), model("eda3")
+    still, plain = (trainer("TeamDQN", "collect_v0", model=own, **EARLY) for own in given)
+    start = plain.weights()
+    difference = still.train(32).weights() - plain.train(32).weights()
+    assert difference.norm() < 0.01 * (plain.weights() - start).norm()
+
+
+def test_an_attribute_counts_for_its_own_agent_and_survives_explaining(make_team):
+    def preferences():
+        actor, seen = team.make_actor(16), observed().numpy()
+        return np.array(actor.decide(actor.steps(seen, np.ones((16, 4), bool), None)).preferences)
+
+    team = make_team()
+    team.policy("agent_1").encoder.beta = 0.5
+    before = preferences()
+    team.policy("agent_1").encoder.beta = 0
+    team.explain(team.make_env().reset(seed=0)[0])
+    assert team.policy("agent_1").encoder.beta == 0
+    assert (abs(preferences() - before).max((1, 2)) > 1e-4).tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_channels_own_parameters_are_each_agents_own(trainer, shared):
+    team = trainer("TeamPPO", "Secret", model=model("Scaled"), share_weights=shared, **SHORT)
+    network, rollout = team.train(32).learner.network, team.sampler.collect().experience
+    before = network(rollout.steps, rollout.memory).preferences
+    network.policies[1].core.sharpness.data += 5
+    after = network(rollout.steps, rollout.memory).preferences
+    assert list(map(torch.equal, before, after)) == [not shared, False]
+    assert (network.policies[0].core.shift != 1).any()
+
+
+def test_a_hook_on_a_channel_is_refused_and_not_passed_over(make_team):
+    team = make_team("collect_v0", BRIEF, "tarmac", "ppo")
+    team.policy("agent_1").core.register_forward_hook(lambda *given: None)
+    with pytest.raises(UsageError, match="Hook or change its layers"):
+        rllib_models.evaluate(team, 1)
+
+
+def test_tarmac_takes_encoders_of_unequal_widths(trainer):
+    given = model("tarmac", encoder="tests.variants:AsWideAsItsInput", message="none")
+    network = (
+        (team := trainer("TeamPPO", "Dropout", model=given, **SHORT)).train(32).learner.network
+    )
+    steps = team.sampler.collect().experience.steps
+    together = network(steps, network.initial_memory(8)).preferences
+    for agent, own in enumerate(network.policies):
+        features = steps.observations[0, :, agent, : own.shape[0]]
+        assert_close(
+            together[agent][:8], own.head(own.core.respond(features, torch.zeros(8, 64), None))
+        )
+
+
+def test_a_default_that_a_subclass_declares_beats_the_games(make_team):
+    assert len(make_team(model="tests.variants:Finer").policy("agent_0").encoder.tokens) == 81
+
+
+def test_a_subclass_saved_without_the_games_defaults_is_told_from_one_with_them(make_team):
+    today = make_team(model="tests.variants:Same").blueprint
+    bare = tuple(agent.model_copy(update={"encoder_defaults": {}}) for agent in today.agents)
+    released = today.model_copy(update={"agents": bare})
+    written_out = make_team(model="tests.variants:Same", patch_size=1, background=None).blueprint
+    assert today.differences(released) == ["agents"] and not written_out.differences(released)
