@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from rllib_models import CNN, EDA3, Channel, DQNLearner, Encoder, Encoding, TarMAC
+from rllib_models.networks.eda3 import Block
 
 _PAGE = (Path(__file__).parents[1] / "docs/your-own.md").read_text("utf-8")
 for _example in re.findall(r"```python\n# (?:commnet|munchausen)\.py\n(.*?)```", _PAGE, re.S):
@@ -34,6 +35,12 @@ class Narrow(EDA3):
         super().__init__(shape, width=16)
 
 
+class Halving(Block):
+    def _attend(self, *given):
+        values, attention = super()._attend(*given)
+        return values / 2, attention
+
+
 class Edited(EDA3):
     def __init__(self, shape, edit, **settings):
         super().__init__(shape, **settings)
@@ -51,6 +58,8 @@ class Edited(EDA3):
                 self.embedder = nn.Sequential(self.embedder, nn.Tanh())
             case "input":
                 self.embedder = nn.Sequential(nn.Tanh(), self.embedder)
+            case "attention":
+                block.__class__ = Halving
             case "hook":
                 block.value.register_forward_hook(lambda module, inputs, output: output.relu())
 

@@ -24,7 +24,7 @@ from rllib_models.explain.costs import (
 from rllib_models.explain.decisions import Decisions
 from rllib_models.explain.probe import Probe
 from rllib_models.machine import format_bytes
-from rllib_models.networks.stacking import declares
+from rllib_models.networks.promises import declares
 from rllib_models.play.evaluation import AT_ONCE, evaluate
 from rllib_models.play.team import Team
 

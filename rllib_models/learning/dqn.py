@@ -85,13 +85,18 @@ class DQNLearner(Learner):
 
     def loss(self, online: Cohort, target: Cohort, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each sample's loss, and the value of its action. Both are `[policy, batch]`."""
-        with torch.no_grad(), online.evaluating():
-            goal = self.targets(online, target, batch)
+        goal = self.goal(online, target, batch)
         q_t = pick(online(batch.o_t), batch.a_t)
         return td_loss(q_t, goal, self.settings.td_error_loss_fn == "huber"), q_t
 
+    def goal(self, online: Cohort, target: Cohort, batch: Batch) -> Tensor:
+        """`targets`, without gradients or dropout."""
+        with self.network.without_gradients(not self._overrides), online.evaluating():
+            goal = self.targets(online, target, batch)
+        return goal.clone()
+
     def targets(self, online: Cohort, target: Cohort, batch: Batch) -> Tensor:
-        """What the values of the actions taken should be. It runs without gradients."""
+        """What the values of the actions taken should be."""
         q_tpn = target(batch.o_tpn)
         # Under double Q, one network chooses the next action and the other values it.
         a_tpn = (online(batch.o_tpn) if self.settings.double_q else q_tpn).argmax(-1)
@@ -169,8 +174,7 @@ class IQNLearner(DQNLearner):
 
     def loss(self, online: Cohort, target: Cohort, batch: Batch) -> tuple[Tensor, Tensor]:
         tau = self.fractions(online, batch, self.settings.num_quantiles)
-        with torch.no_grad(), online.evaluating():
-            goal = self.targets(online, target, batch)
+        goal = self.goal(online, target, batch)
         z_t = pick(online(batch.o_t, tau), batch.a_t)
         return quantile_huber_loss(z_t, tau, goal, self.settings.kappa), z_t.detach().mean(-1)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from rllib_models.networks.policy import Policy, pack_policies
-from rllib_models.networks.stacking import slot
+from rllib_models.networks.views import slot
 
 ENTRY_BY_ENTRY = (optim.Adam, optim.AdamW, optim.RMSprop, optim.SGD)
 """To these, one vector of weights is the same as the many tensors in it, and far quicker."""
@@ -30,6 +30,7 @@ class TeamOptimizer:
         """Each policy's packed weights as one parameter, with the tensors that are views of it."""
         self.places = {x: (x.data, self._gradient(x.data)) for x in packed}
         self.loose = [weights for weights in self.names if weights not in self.places]
+        self._addresses = list(map(Tensor.data_ptr, self.places))
         self.attach()
 
         self.optimizer = make(list(self.names))
@@ -49,13 +50,15 @@ class TeamOptimizer:
 
     def attach(self) -> None:
         """Put back any weight or gradient that a user's code has moved, as `zero_grad` does."""
+        if list(map(Tensor.data_ptr, self.places)) == self._addresses and all(
+            weights.grad is gradient for weights, (_, gradient) in self.places.items()
+        ):
+            return
         for weights, (place, gradient) in self.places.items():
-            if weights.data_ptr() != place.data_ptr():
-                weights.data = place.copy_(weights.data)
-            if weights.grad is not gradient:
-                weights.grad = (
-                    gradient.zero_() if weights.grad is None else gradient.copy_(weights.grad)
-                )
+            weights.data = place.copy_(weights.data)
+            weights.grad = (
+                gradient.zero_() if weights.grad is None else gradient.copy_(weights.grad)
+            )
 
     def zero_grad(self) -> None:
         self.gradients.zero_()

@@ -20,9 +20,9 @@ from rllib_models.networks.encoder import (
     as_dense,
     can_tabulate,
 )
-from rllib_models.networks.stacking import ELEMENTWISE, is_untouched
+from rllib_models.networks.promises import ELEMENTWISE, is_untouched
 from rllib_models.ops.bits import Bits
-from rllib_models.ops.linear import LargeLinear
+from rllib_models.ops.linear import LargeLinear, linear
 from rllib_models.ops.patches import distinct_windows, patch_finder
 from rllib_models.ops.sums import take
 from rllib_models.ops.tokens import project
@@ -117,10 +117,11 @@ def _on_distinct_cells(layers: list[Any], rows: Tensor, index: NDArray) -> Tenso
             windows, index = distinct_windows(index, *square)
             rows = take(rows[None], windows.reshape(1, -1)).view(*windows.shape, rows.shape[1])
             if isinstance(layer, nn.MaxPool2d):
-                rows = rows.max(1).values
+                channels_last = rows[None].permute(0, 3, 1, 2)
+                rows = F.max_pool2d(channels_last, (1, rows.shape[1]))[0, :, :, 0].T
             else:
                 weight = layer.weight.permute(0, 2, 3, 1).flatten(1)
-                rows = F.linear(rows.flatten(1), weight, layer.bias)
+                rows = linear(rows.flatten(1), weight, layer.bias)
         elif type(layer) in ELEMENTWISE:
             rows = layer(rows)
         else:

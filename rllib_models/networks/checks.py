@@ -11,7 +11,8 @@ from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.channel import Steps, Tensors
 from rllib_models.networks.encoder import Encoder, Encoding
 from rllib_models.networks.policy import Cohort, Policy, pack_policies
-from rllib_models.networks.stacking import declares, refuse_setting
+from rllib_models.networks.promises import declares
+from rllib_models.networks.stacking import refuse_setting
 from rllib_models.networks.team import TeamNetwork
 
 

@@ -25,10 +25,11 @@ from rllib_models.networks.encoder import (
     as_dense,
     can_tabulate,
 )
-from rllib_models.networks.stacking import declares, is_linear, is_pure
+from rllib_models.networks.promises import declares
+from rllib_models.networks.stacking import is_layer_norm, is_linear, is_pure
 from rllib_models.ops.bits import Bits
 from rllib_models.ops.patches import Patches, patch_finder
-from rllib_models.ops.tokens import by_place, expand, pool, scores
+from rllib_models.ops.tokens import attend, attend_normalised, expand, sequence
 
 
 class EDA3Settings(Settings):
@@ -81,25 +82,28 @@ class Block(nn.Module):
 
         `h` is `[..., batch, token, C]`, or the rows of `patches`. The last block returns
         `[..., batch, C]`. `unseen`, `[..., batch, token]`, marks tokens that get no attention.
+        `first` allows the shortcut of a first block, whose query is the same for every sample.
         """
-        x = self.norm(h)
+        kept = h.select(-2, 0) if last else expand(h, patches)
         if last and self._can_fold():
-            saliency = x.select(-2, 0)
-            if first and patches is None and self.reads_tables():
-                saliency = saliency[..., :1, :]  # No observation has reached it yet.
-            values, attention = self._attend_folded(saliency, x, unseen, patches)
+            values, attention = self._attend_folded(kept, h, unseen, patches, first)
         else:
-            values, attention = self._attend(x, unseen, patches, last)
-        h = (h.select(-2, 0) if last else expand(h, patches)) + self.out(values)
+            values, attention = self._attend(self.norm(h), unseen, patches, last)
+        h = kept + self.out(values)
         return h + self.mlp(h), attention
 
     def reads_tables(self) -> bool:
         layers = self.norm, self.query, self.key, self.value
         return is_pure(self) or (declares(self, "stackable") and all(map(is_pure, layers)))
 
+    def _can_fold(self) -> bool:
+        linear = all(is_linear(layer) and layer.bias is None for layer in (self.key, self.value))
+        return linear and declares(self, "stackable")
+
     def _attend(
         self, x: Tensor, unseen: Tensor | None, patches: Patches | None, last: bool
     ) -> tuple[Tensor, Tensor]:
+        """After changing this, set `stackable = False`, or the last block folds as before."""
         scale = (x.shape[-1] // self.heads) ** -0.5
         q, k, v = (
             expand(rows, patches).unflatten(-1, (self.heads, -1)).transpose(-3, -2)
@@ -112,26 +116,35 @@ class Block(nn.Module):
         values = (attention @ v).transpose(-3, -2).flatten(-2)
         return values.squeeze(-2) if last else values, attention.select(-2, 0)
 
-    def _can_fold(self) -> bool:
-        return all(is_linear(layer) and layer.bias is None for layer in (self.key, self.value))
-
     def _attend_folded(
-        self, saliency: Tensor, x: Tensor, unseen: Tensor | None, patches: Patches | None
+        self,
+        saliency: Tensor,
+        h: Tensor,
+        unseen: Tensor | None,
+        patches: Patches | None,
+        first: bool,
     ) -> tuple[Tensor, Tensor]:
         """The same for one query, with no key or value computed for any token.
 
         Both maps are linear. So q · (K x) = (Kᵀ q) · x, and the mean of V x is V times that of x.
         """
         heads = self.heads, -1
-        q = self.query(saliency)
-        q = q.view(*q.shape[:-1], *heads).transpose(-3, -2)
-        probes = q @ torch.unflatten(self.key.weight, -2, heads) * q.shape[-1] ** -0.5
-        logits = scores(probes, x, patches)
-        if unseen is not None:
-            logits = logits.masked_fill(unseen.unsqueeze(-3), -math.inf)
-        attention = logits.softmax(-1)
-        values = pool(attention, x, patches) @ torch.unflatten(self.value.weight, -2, heads).mT
-        return values.transpose(-3, -2).flatten(-2), attention.transpose(-3, -2)
+
+        def probes(x: Tensor) -> Tensor:
+            q = self.query(x)
+            q = q.view(*q.shape[:-1], *heads).transpose(-3, -2)
+            return (q * q.shape[-1] ** -0.5) @ torch.unflatten(self.key.weight, -2, heads)
+
+        # No observation has reached a first block's saliency token, so one query serves the batch.
+        one_query = patches or (first and self.reads_tables() and h.numel())
+        if one_query and is_layer_norm(self.norm):
+            query = probes(self.norm(saliency if patches else saliency[..., :1, :]))
+            pooled, attention = attend_normalised(query, h, self.norm, unseen, patches)
+        else:
+            x = expand(self.norm(h), patches)
+            pooled, attention = attend(probes(x.select(-2, 0)), x, unseen)
+        values = pooled @ torch.unflatten(self.value.weight, -2, heads).mT
+        return values.transpose(-3, -2).flatten(-2), attention
 
 
 class EDA3(Encoder):
@@ -172,7 +185,8 @@ class EDA3(Encoder):
         self.register_buffer("flagged", flagged, persistent=False)
 
     def forward(self, observations: Tensor | Bits) -> Encoding:
-        patches, unseen = self._tabulate(observations), None
+        quick, unseen = can_tabulate(observations, self.saliency), None
+        patches = self._tabulate(observations) if quick else None
         if patches is None:
             observations = as_dense(observations, self.saliency)
             if self.has_flags and self.alpha:
@@ -180,10 +194,9 @@ class EDA3(Encoder):
         tokens, positions = self.embedder(patches or observations), cast(Tensor, self.positions)
         if (self.alpha, self.beta) != (1, 1):
             tokens, positions = self.alpha * tokens, self.beta * positions
-        saliency = self.saliency.unsqueeze(-3).expand(*tokens.shape[:-2], 1, -1)
-        h = torch.cat([saliency, tokens], -2) + by_place(positions, patches)
+        h = sequence(self.saliency, tokens, positions, patches)
         for i, block in enumerate(self.blocks, 1):
-            h, attention = block(h, unseen, patches, i == 1, i == len(self.blocks))
+            h, attention = block(h, unseen, patches, quick and i == 1, i == len(self.blocks))
             patches = None  # The block has mixed each sample's patches into all of its tokens.
         return Encoding(self.norm(h), attention)
 
@@ -199,7 +212,7 @@ class EDA3(Encoder):
 
     def _tabulate(self, observations: Tensor | Bits) -> Patches | None:
         """The batch's distinct patches, if all that comes before attention treats them singly."""
-        if self.find_patches is None or not can_tabulate(observations, self.saliency):
+        if self.find_patches is None:
             return None
         exact = is_pure(self)
         if not exact and isinstance(first := next(iter(self.blocks)), Block):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 from torch import Tensor, nn
 
 from collectgame.settings import Settings
-from rllib_models.networks.stacking import declares
+from rllib_models.networks.promises import declares
 from rllib_models.networks.tokens import Tokens
 from rllib_models.ops.bits import Bits
 from rllib_models.ops.linear import runs_eagerly

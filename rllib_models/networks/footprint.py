@@ -118,10 +118,7 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
         policy = blueprint.build_policy(agent)
     encoder, head = policy.encoder, policy.head
     reader: Any = policy.core or encoder
-    # The plain pass compiles nothing, and autograd sees into it.
     tabulates = vars(encoder).get("find_patches") and encoder.rows_per_sample == 1
-    if "find_patches" in vars(encoder):
-        vars(encoder)["find_patches"] = None
 
     def encode(batch: int) -> None:
         check_encoder(str(blueprint.encoder), encoder, torch.zeros(batch, *agent.shape))

@@ -8,6 +8,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from rllib_models.ops.linear import plain_torch
+
 T = TypeVar("T")
 
 SMALL_BYTES, LARGE_BYTES = 2**27, 2**30
@@ -87,6 +89,8 @@ def measure_cheaply(measure: Callable[[Meter], T], may_be_small: bool = True) ->
 def metered(device: str, most_bytes: float, most_tensors: float = MOST_TENSORS) -> Iterator[Meter]:
     """Build on `device` within limits, leaving torch's random stream where it was.
 
+    Our kernels are left out: they would have to be compiled, and autograd cannot see into them.
+
     Layers register their weights before they fill them, and memory costs nothing until it is
     written to. So a layer that is too large is stopped before it takes any.
     """
@@ -94,7 +98,7 @@ def metered(device: str, most_bytes: float, most_tensors: float = MOST_TENSORS) 
     register = nn.modules.module.register_module_parameter_registration_hook
     hook = register(lambda module, name, parameter: meter.count(parameter))
     try:
-        with torch.random.fork_rng(devices=[]), torch.device(device):
+        with torch.random.fork_rng(devices=[]), torch.device(device), plain_torch():
             yield meter
     except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         words = f"{type(error).__name__} {error}".lower()

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from rllib_models.networks.channel import Channel
 from rllib_models.networks.encoder import Encoder, Encoding, encode
 from rllib_models.networks.heads import ActionHead
-from rllib_models.networks.stacking import Modes, declares, pack, stack, stackable_tensors
+from rllib_models.networks.promises import Modes, declares
+from rllib_models.networks.stacking import stack, stackable_tensors
+from rllib_models.networks.views import pack
 from rllib_models.ops.bits import Bits
 
 ROWS_AT_ONCE = 1024

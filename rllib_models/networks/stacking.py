@@ -6,8 +6,6 @@ the end, and expects the agent axis on its own parameters too. Any other module 
 each agent, so no layer that a user writes or hooks is passed over.
 """
 
-import inspect
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -16,36 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from collectgame.settings import UsageError
+from rllib_models.networks.promises import declares, is_untouched
+from rllib_models.networks.views import join
 from rllib_models.ops.bits import Bits
 from rllib_models.ops.linear import LARGE, linear
-
-# A stack's gradient is a view with gaps, which would matter only to distributed training.
-warnings.filterwarnings("ignore", "grad and param do not obey the gradient layout contract")
-
-ELEMENTWISE = (nn.ELU, nn.GELU, nn.Identity, nn.LeakyReLU, nn.ReLU, nn.Sigmoid, nn.SiLU, nn.Tanh)
-_STACKABLE = (*ELEMENTWISE, nn.LayerNorm, nn.Linear, nn.ModuleDict, nn.ModuleList, nn.Sequential)
-
-
-def is_untouched(module: Any) -> bool:
-    """Whether calling `module` runs its class's `forward` and nothing else."""
-    own = vars(module)
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return "forward" not in own and not any(map(own.get, hooks))
-
-
-def declares(module: Any, promise: str) -> bool:
-    """A class's promise about its code holds for a subclass that overrides only `__init__`."""
-    return _class_declares(module.__class__, promise) and is_untouched(module)
-
-
-@cache
-def _class_declares(cls: type, promise: str) -> bool:
-    for base in cls.__mro__:
-        if promise in (own := vars(base)):
-            return own[promise]
-        if any(inspect.isfunction(value) for name, value in own.items() if name != "__init__"):
-            break
-    return promise == "stackable" and cls in _STACKABLE
 
 
 def is_pure(module: Any) -> bool:
@@ -55,19 +27,11 @@ def is_pure(module: Any) -> bool:
     return declares(module, "stackable") and all(map(is_pure, module.children()))
 
 
-class Modes:
-    """`train(mode)` for some modules. Torch's own walk would take as long as a small update."""
-
-    def __init__(self, *roots: nn.Module) -> None:
-        modules = [module for root in roots for module in root.modules()]
-        self.flags = [vars(m) for m in modules if not (type(m) in _STACKABLE and is_untouched(m))]
-        self.overridden = [m for m in modules if type(m).train is not nn.Module.train]
-
-    def set(self, training: bool) -> None:
-        for attributes in self.flags:
-            attributes["training"] = training
-        for module in reversed(self.overridden):
-            module.train(training)
+def is_layer_norm(module: Any) -> bool:
+    """Whether its `weight`, `bias` and `eps` say all that it does."""
+    if type(module) is nn.LayerNorm and is_untouched(module):
+        return module.bias is not None and module.bias.ndim == 1
+    return type(module) is _LayerNorm
 
 
 def is_linear(module: Any) -> bool:
@@ -101,8 +65,7 @@ def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> An
     if type(first) is nn.Linear:
         return _Linear(modules, views)
     if type(first) is nn.LayerNorm:
-        usual = first.bias is not None and len(first.normalized_shape) == 1
-        return _LayerNorm(modules, views) if usual else Each(modules)
+        return _LayerNorm(modules, views) if is_layer_norm(first) else Each(modules)
     return _stack_class(first.__class__)(modules, views, torch.atleast_2d if force else None)
 
 
@@ -116,7 +79,7 @@ class _Stack:
             for name, child in first._modules.items()
         }
         joined = {
-            name: _join([getattr(m, name) for m in modules], views, arrange)
+            name: join([getattr(m, name) for m in modules], views, arrange)
             for name in _own_tensors(first)
         }
         tensors = {name: tensor for name, (tensor, _) in joined.items()}
@@ -150,27 +113,27 @@ def refuse_setting(module: nn.Module, name: str, value: Any = None) -> None:
 
 class _LayerNorm(_Stack):
     def __init__(self, layers: Sequence[Any], views: bool) -> None:
-        self.layers, self.first = layers, layers[0]
-        self.gain, live = _join([layer.weight for layer in layers], views, torch.atleast_2d)
-        self.bias, self.is_live = _join([layer.bias for layer in layers], views, torch.atleast_2d)
+        self.alone, self.eps = layers[0] if len(layers) == 1 else None, layers[0].eps
+        self.weight, live = join([layer.weight for layer in layers], views, torch.atleast_2d)
+        self.bias, self.is_live = join([layer.bias for layer in layers], views, torch.atleast_2d)
         self.is_live &= live
 
     def __call__(self, x: Tensor) -> Tensor:
-        if len(self.layers) == 1:
-            return self.first.forward(x)
-        z = torch.layer_norm(x, x.shape[-1:], eps=self.first.eps)
+        if self.alone:
+            return self.alone.forward(x)
+        z = torch.layer_norm(x, x.shape[-1:], eps=self.eps)
         if x.ndim == 3:
-            return torch.addcmul(self.bias, z, self.gain)
-        return torch.addcmul(self.bias, z.flatten(1, -2), self.gain).view(x.shape)
+            return torch.addcmul(self.bias, z, self.weight)
+        return torch.addcmul(self.bias, z.flatten(1, -2), self.weight).view(x.shape)
 
 
 class _Linear(_Stack):
     def __init__(self, layers: Sequence[Any], views: bool) -> None:
         self.own = [(layer.weight, layer.bias) for layer in layers]
-        self.transposed, self.is_live = _join([weight for weight, _ in self.own], views, torch.t)
+        self.transposed, self.is_live = join([weight for weight, _ in self.own], views, torch.t)
         self.large, self.bias = LARGE * len(layers) // layers[0].out_features, None
         if layers[0].bias is not None:
-            self.bias, live = _join([bias for _, bias in self.own], views, torch.atleast_2d)
+            self.bias, live = join([bias for _, bias in self.own], views, torch.atleast_2d)
             self.is_live &= live
 
     @property
@@ -246,43 +209,3 @@ def _outline(module: nn.Module) -> tuple[Any, ...]:
     tensors = [(n, x.shape, x.dtype) for n, x in _own_tensors(module).items()]
     plain = {k: v for k, v in vars(module).items() if isinstance(v, int | float | str)}
     return type(module), list(module._modules), tensors, plain | {"training": None, "width": None}
-
-
-def _join(tensors: Sequence[Any], views: bool, arrange: Any) -> tuple[Tensor, bool]:
-    """`tensors` along a new axis, and whether that is a view. Its gradient is then one too."""
-    arrange = arrange or (lambda x: x)
-    joined = _view([arrange(x.detach()) for x in tensors]) if views else None
-    if joined is not None and not (
-        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-    ):
-        return joined, True
-    # A view's gradient goes straight to its place in memory, past any hook on the tensors.
-    if joined is not None and all(x.requires_grad and x.grad is not None for x in tensors):
-        hooked = any(x._backward_hooks or x._post_accumulate_grad_hooks for x in tensors)
-        joined.grad = None if hooked else _view([arrange(x.grad) for x in tensors])
-        if joined.grad is not None:
-            return joined.requires_grad_(), True
-    return torch.stack([arrange(x) for x in tensors]), False
-
-
-def _view(parts: Sequence[Tensor]) -> Tensor | None:
-    """One view of all `parts`, if they lie evenly spaced in one block of memory."""
-    first, start = parts[0], int(parts[0].storage_offset())
-    step = parts[1].storage_offset() - start if len(parts) > 1 else max(1, first.numel())
-    for i, x in enumerate(parts):
-        place = x.untyped_storage() is first.untyped_storage(), x.storage_offset(), x.stride()
-        if step <= 0 or place != (True, start + i * step, first.stride()):
-            return None
-    return first.as_strided((len(parts), *first.shape), (step, *first.stride())).detach()
-
-
-def slot(x: Tensor) -> int:
-    """The room that `x` takes in a pack. Each starts on a cache line, as it would on its own."""
-    return -(-x.numel() // 16) * 16
-
-
-def pack(tensors: Sequence[Tensor]) -> None:
-    """Move `tensors` into one block of memory, and leave each as a view of it."""
-    slots = [slot(x) for x in tensors]
-    for x, part in zip(tensors, tensors[0].new_zeros(sum(slots)).split(slots), strict=True):
-        x.data = part[: x.numel()].view_as(x).copy_(x.data)

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from rllib_models.networks.channel import Conditions, Exchange, Link, Steps, Tensors
 from rllib_models.networks.policy import Cohort, Policy, cohorts_of
-from rllib_models.networks.stacking import Modes, declares, is_pure, stack
+from rllib_models.networks.promises import Modes, declares
+from rllib_models.networks.stacking import is_pure, stack
 
 
 class TeamPass(NamedTuple):
@@ -147,6 +148,10 @@ class TeamNetwork(nn.Module):
         return TeamPass(
             steps, memory, next_memory, cohorts, features, outputs, attentions, exchange
         )
+
+    def without_gradients(self, ours: bool = True) -> Any:
+        """Inference mode is quicker, but what a user's code kept from it could never be trained."""
+        return torch.inference_mode() if ours and self.is_pure else torch.no_grad()
 
     def responds(self) -> bool:
         """Whether one agent's decision can be made again without the rest of the team."""

@@ -1,5 +1,8 @@
 """A dense layer's product, through whichever of torch's CPU libraries is the faster."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -8,11 +11,22 @@ from torch import Tensor, nn
 
 LARGE = 2_000_000
 """Multiplications from which a product repays oneDNN's longer start."""
+_plain = ContextVar("plain", default=False)
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Use none of these operations for a while, so that torch sees every step."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
 
 
 def runs_eagerly(x: Tensor) -> bool:
     """Whether `x` is plain float32 on a CPU, with no tracer that would miss a kernel's work."""
-    traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or _plain.get()
     return (
         x.is_cpu and x.dtype == torch.float32 and not (traced or torch.is_autocast_enabled("cpu"))
     )

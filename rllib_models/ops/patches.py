@@ -14,6 +14,9 @@ from torch import Tensor
 from rllib_models.ops.bits import Bits, differing_bits
 from rllib_models.ops.rows import compiled
 
+ROUND = 128
+"""Long tables of windows have a multiple of this many rows, so that few shapes occur."""
+
 
 class Patches(NamedTuple):
     """The first rows hold the background. Each agent's table is padded to the longest."""
@@ -171,29 +174,30 @@ def _list_bits(words: NDArray, into: NDArray) -> Any:
 @compiled
 def distinct_windows(index: NDArray, size: int, stride: int) -> tuple[NDArray, NDArray]:
     """The distinct squares `[window, size * size]` of `index`, `[batch, row, column]`, and which
-    of them stands at each place. Window 0 is all zeros."""
+    of them stands at each place. Window 0 is all zeros, as are those that round up their number."""
     batch, height, width = index.shape
     found = np.zeros((batch, (height - size) // stride + 1, (width - size) // stride + 1), np.int64)
     most = 1 + min(found.size, int(np.count_nonzero(index)) * (-(-size // stride)) ** 2)
-    windows, count = np.zeros((most + 1, size * size), np.int64), 1
+    windows, count = np.zeros((most + ROUND, size * size), np.int64), 1
     slots = np.zeros(1 << int(np.log2(most) + 2), np.uint32)  # a hash table of windows' numbers
-    for b, y in np.ndindex(found.shape[:2]):
-        if not index[b, y * stride : y * stride + size].any():
-            continue
-        for x in range(found.shape[2]):
-            key = 0
+    for b, y, x in np.ndindex(found.shape):
+        key, top, left = 0, np.uint64(y * stride), np.uint64(x * stride)
+        for i in range(np.uint64(size)):
+            for j in range(np.uint64(size)):
+                key |= index[b, top + i, left + j]
+        if key:
             for i in range(size):
                 for j in range(size):
                     windows[count, i * size + j] = row = index[b, y * stride + i, x * stride + j]
-                    key = ((key * 1_000_003 + row) & 0xFFFFFFFFFF) | (key > 0)
-            if key:
-                slot = (key * 2_654_435 >> 16) % len(slots)
-                while slots[slot] and not _equal_rows(windows, slots[slot], count):
-                    slot = (slot + 1) % len(slots)
-                if not slots[slot]:
-                    slots[slot], count = count, count + 1
-                found[b, y, x] = slots[slot]
-    return windows[:count], found
+                    key = (key * 1_000_003 + row) & 0xFFFFFFFFFF
+            slot = (key * 2_654_435 >> 16) & (len(slots) - 1)
+            while slots[slot] and not _equal_rows(windows, slots[slot], count):
+                slot = (slot + 1) & (len(slots) - 1)
+            if not slots[slot]:
+                slots[slot], count = count, count + 1
+            found[b, y, x] = slots[slot]
+    windows[count] = 0
+    return windows[: count if count < 2 * ROUND else -(-count // ROUND) * ROUND], found
 
 
 @compiled

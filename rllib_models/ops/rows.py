@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -25,6 +26,16 @@ FAST_MATH = ("reassoc", "contract", "arcp")
 FLOAT = ir.FloatType()
 intrinsic: Any = extending.intrinsic  # its callers leave out the first parameter
 compiled = compiler(Path(__file__).parent, nogil=True, fastmath=set(FAST_MATH), error_model="numpy")
+
+
+def run(operation: Any, *inputs: Any) -> Any:
+    """Apply a `torch.autograd.Function`, sparing its bookkeeping where no gradient is wanted."""
+    return operation.apply(*inputs) if torch.is_grad_enabled() else operation.forward(None, *inputs)
+
+
+def array_of(x: torch.Tensor | None) -> Any:
+    """A view of `x`, or a copy if its rows have gaps."""
+    return None if x is None else (x if x.stride(-1) == 1 else x.contiguous()).detach().numpy()
 
 
 def as_rows(x: NDArray) -> NDArray:
@@ -114,4 +125,5 @@ def _define(instruction: str, *operators: Callable) -> None:
 
 
 _define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub)
 _define("fmul", operator.mul)

@@ -10,90 +10,80 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rllib_models.ops.rows import as_rows, compiled, load, store, total, zero_row
+from rllib_models.ops.rows import array_of, as_rows, compiled, load, run, store, zero_row
 
 
-def weighted_sums(table: Tensor, rows: NDArray, starts: NDArray, weights: Any) -> Tensor:
+def weighted_sums(
+    table: Tensor, rows: NDArray, starts: NDArray, weights: NDArray, bias: Tensor
+) -> Tensor:
     """Sum `i` is over `weights[j] * table[rows[j]]`, for `j` from `starts[i]` to `starts[i + 1]`.
 
-    `table` is `[agent, row, C]`, `rows` `[agent, j]`, `starts` `[agent, sum + 1]` and `weights`
-    `[agent, head, j]`. The result is `[agent, head, sum, C]`.
+    `table` is `[agent, row, C]`, `rows` and `weights` `[agent, j]`, `starts` `[agent, sum + 1]`
+    and `bias` `[agent, 1, C]`. The result is `[agent, 1, sum, C]`.
     """
-    return _Sums.run(table, rows, starts, weights)
+    return run(_Sums, table, bias, rows, starts, weights)
 
 
-def take(table: Tensor, rows: NDArray) -> Tensor:
-    """The `rows`, `[agent, n]`, of `table`, `[agent, row, C]`, as `[agent, 1, n, C]`."""
-    return _Sums.run(table, rows, None, None)
+def take(table: Tensor, rows: NDArray, added: Tensor | None = None) -> Tensor:
+    """The `rows`, `[agent, n]`, of `table`, `[agent, row, C]`, as `[agent, 1, n, C]`.
+
+    `added`, `[agent, n - 1, C]`, is added to all but the first.
+    """
+    return run(_Sums, table, added, rows, None, None)
 
 
 class _Sums(torch.autograd.Function):
-    @classmethod
-    def run(cls, *given: Any) -> Tensor:
-        return cls.apply(*given) if torch.is_grad_enabled() else cls.forward(None, *given)
-
     @staticmethod
-    def forward(ctx: Any, table: Tensor, rows: NDArray, starts: Any, weights: Any) -> Tensor:
+    def forward(
+        ctx: Any, table: Tensor, added: Any, rows: NDArray, starts: Any, weights: Any
+    ) -> Tensor:
         if ctx:
-            ctx.save_for_backward(table)
-            ctx.indices = rows, starts, _array(weights)
-        heads, sums = (
-            (1, rows.shape[1]) if starts is None else (weights.shape[1], starts.shape[1] - 1)
-        )
-        out = np.empty((len(rows), heads, sums, table.shape[2]), np.float32)
-        _sum(as_rows(out), as_rows(_array(table)), rows, starts, _array(weights))
+            ctx.shape, ctx.indices = table.shape, (rows, starts, weights)
+        sums = rows.shape[1] if starts is None else starts.shape[1] - 1
+        out = np.empty((len(rows), 1, sums, table.shape[2]), np.float32)
+        added = None if added is None else as_rows(array_of(added))
+        _sum(as_rows(out), as_rows(array_of(table)), added, rows, starts, weights)
         return torch.from_numpy(out)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> Any:
-        (table,), (rows, starts, weights) = ctx.saved_tensors, ctx.indices
-        d_table = np.zeros(table.shape, np.float32)
-        d_weights = np.zeros(weights.shape, np.float32) if ctx.needs_input_grad[3] else None
-        tables = as_rows(d_table), as_rows(_array(table))
-        _sum_backward(as_rows(_array(d_out)), *tables, rows, starts, weights, d_weights)
-        wanted = None if d_weights is None else torch.from_numpy(d_weights)
-        return torch.from_numpy(d_table), None, None, wanted
-
-
-def _array(x: Any) -> Any:
-    if not isinstance(x, Tensor):
-        return x
-    return (x if x.stride(-1) == 1 else x.contiguous()).detach().numpy()
+        d_table, d_added = np.zeros(ctx.shape, np.float32), None
+        _sum_backward(as_rows(array_of(d_out)), as_rows(d_table), *ctx.indices)
+        if ctx.needs_input_grad[1]:
+            d_added = d_out[:, 0, 1:] if ctx.indices[1] is None else d_out.sum(2)
+        return torch.from_numpy(d_table), d_added, None, None, None
 
 
 @compiled
-def _sum(out: NDArray, table: NDArray, rows: NDArray, starts: Any, weights: Any) -> None:
-    for agent, head in np.ndindex(out.shape[:2]):
-        own, into, at = table[agent], out[agent, head], rows[agent]
+def _sum(
+    out: NDArray, table: NDArray, added: Any, rows: NDArray, starts: Any, weights: Any
+) -> None:
+    for agent in range(len(out)):
+        own, into, at = table[agent], out[agent, 0], rows[agent]
         for i in range(len(into)):
-            if starts is None:
-                store(into, i, load(own, at[i]))
-                continue
             row = zero_row(own)
-            for j in range(np.uint64(starts[agent, i]), np.uint64(starts[agent, i + 1])):
-                row += load(own, at[j]) * weights[agent, head, j]
+            if starts is None:
+                row = load(own, at[i])
+            else:
+                for j in range(np.uint64(starts[agent, i]), np.uint64(starts[agent, i + 1])):
+                    row += load(own, at[j]) * weights[agent, j]
+            if added is not None:  # noqa: SIM102 (Numba drops a branch only on a test by itself)
+                if i or starts is not None:
+                    row += load(added[agent], i - 1 if starts is None else 0)
             store(into, i, row)
 
 
 @compiled
 def _sum_backward(
-    d_out: NDArray,
-    d_table: NDArray,
-    table: NDArray,
-    rows: NDArray,
-    starts: Any,
-    weights: Any,
-    d_weights: Any,
+    d_out: NDArray, d_table: NDArray, rows: NDArray, starts: Any, weights: Any
 ) -> None:
-    for agent, head in np.ndindex(d_out.shape[:2]):
-        own, d_own, d_sums, at = table[agent], d_table[agent], d_out[agent, head], rows[agent]
+    for agent in range(len(d_out)):
+        d_own, d_sums, at = d_table[agent], d_out[agent, 0], rows[agent]
         for i in range(len(d_sums)):
             d = load(d_sums, i)
             if starts is None:
                 store(d_own, at[i], load(d_own, at[i]) + d)
                 continue
             for j in range(np.uint64(starts[agent, i]), np.uint64(starts[agent, i + 1])):
-                store(d_own, at[j], load(d_own, at[j]) + d * weights[agent, head, j])
-                if d_weights is not None:
-                    d_weights[agent, head, j] = total(d * load(own, at[j]))
+                store(d_own, at[j], load(d_own, at[j]) + d * weights[agent, j])

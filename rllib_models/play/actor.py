@@ -46,10 +46,9 @@ class Actor:
 
     def forward(self, steps: Steps, memory: Tensors | None = None) -> TeamPass:
         """One pass, from the actor's own memory unless given another. It changes nothing."""
-        if self.network.training:  # A learner in this process shares it.
+        if any(policy.training for policy in self.network.policies):  # A learner shares them.
             self.network.eval()
-        # Inference mode is quicker, but what a user's layer kept from it could never be trained.
-        with torch.inference_mode() if self.network.is_pure else torch.no_grad():
+        with self.network.without_gradients():
             return self.network.forward(steps, self.memory if memory is None else memory)
 
     def decide(self, steps: Steps, epsilon: float = 0.0, sample: bool = False) -> Decision:

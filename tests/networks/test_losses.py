@@ -46,6 +46,10 @@ def test_double_q_values_the_online_networks_choice_by_the_target_network(double
     online, target = table([[1.0, 2.0], [5.0, 3.0]]), table([[0.0, 0.0], [10.0, 20.0]])
     learner = object.__new__(DQNLearner)
     learner.settings = SimpleNamespace(double_q=double_q, td_error_loss_fn="mse")
+    learner.network, learner._overrides = (
+        SimpleNamespace(without_gradients=torch.inference_mode),
+        (),
+    )
     batch = Batch(*(tensor([[x]]) for x in ([1, 0], 1, 3.0, 0.5, [0, 1])))
     assert learner.loss(online, target, batch) == ((3 + 0.5 * bootstrap - 2) ** 2, 2)
 

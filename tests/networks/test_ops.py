@@ -16,6 +16,7 @@ from rllib_models.ops.bits import Bits, differing_bits
 from rllib_models.ops.linear import linear
 from rllib_models.ops.patches import distinct_windows
 from rllib_models.ops.sums import weighted_sums
+from rllib_models.ops.tokens import attend, attend_normalised
 
 
 def assert_same_pass(encoder, grids):
@@ -76,30 +77,43 @@ def test_distinct_windows_are_each_listed_once(seed, size, stride):
     windows, found = distinct_windows(index, size, stride)
     every = np.lib.stride_tricks.sliding_window_view(index, (size, size), (1, 2))
     assert np.array_equal(windows[found], every[:, ::stride, ::stride].reshape(*found.shape, -1))
-    assert len(np.unique(windows, axis=0)) == len(windows)
+    assert len(np.unique(windows, axis=0)) == len(windows) < 256
 
 
 @given(seed=st.integers(0, 1000), width=st.sampled_from([12, 64]))
 def test_weighted_sums_are_torchs_embedding_bags(seed, width):
     rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
-    table, weights = (
-        torch.randn(2, 5, width).requires_grad_(),
-        torch.randn(2, 3, 9).requires_grad_(),
-    )
-    rows = rng.integers(5, size=(2, 9))
+    table, bias = (torch.randn(2, n, width).requires_grad_() for n in (5, 1))
+    rows, weights = rng.integers(5, size=(2, 9)), rng.random((2, 9), np.float32)
     starts = np.array([[0, *sorted(rng.integers(10, size=3)), 9] for _ in range(2)])
     bags = [
         F.embedding_bag(
             *(torch.tensor(rows[a]), table[a], torch.tensor(starts[a, :-1])),
             mode="sum",
-            per_sample_weights=weights[a, head],
+            per_sample_weights=torch.tensor(weights[a]),
         )
-        for a, head in np.ndindex(2, 3)
+        for a in range(2)
     ]
-    ours, theirs = weighted_sums(table, rows, starts, weights), torch.stack(bags).view(2, 3, 4, -1)
+    ours, theirs = weighted_sums(table, rows, starts, weights, bias)[:, 0], torch.stack(bags) + bias
     direction = torch.randn_like(ours)
     assert_close(ours, theirs)
-    assert_close(*(torch.autograd.grad(x, (table, weights), direction) for x in (ours, theirs)))
+    assert_close(*(torch.autograd.grad(x, (table, bias), direction) for x in (ours, theirs)))
+
+
+@given(seed=st.integers(0, 1000), width=st.sampled_from([12, 64]), through=st.sampled_from([0, 1]))
+def test_pooling_over_normalised_rows_is_plain_attention(seed, width, through):
+    torch.manual_seed(seed)
+    norm, unseen = nn.LayerNorm(width), F.pad(torch.rand(4, 6) < 0.4, (1, 0))
+    norm.load_state_dict({"weight": torch.randn(width), "bias": torch.randn(width)})
+    probes, h = (
+        (0.3 * torch.randn(3, 1, width)).requires_grad_(),
+        torch.randn(4, 7, width).requires_grad_(),
+    )
+    ours, theirs = attend_normalised(probes, h, norm, unseen, None), attend(probes, norm(h), unseen)
+    direction, given = torch.randn_like(ours[through]), (probes, h, *norm.parameters())
+    assert_close(ours, theirs)
+    found = (torch.autograd.grad(x[through], given, direction) for x in (ours, theirs))
+    assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(64, 256), (256, 64)])

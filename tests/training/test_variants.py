@@ -17,7 +17,18 @@ from tests.training.test_learning import LONG, Q
 
 SHORT = {"num_envs_per_env_runner": 8, "train_batch_size": 32, "lr": 3e-3}
 EARLY = SHORT | {"num_steps_sampled_before_learning_starts": 0}
-EDITS = ["relu", "dropout", "key", "value", "query", "norm", "embedder", "input", "hook"]
+EDITS = [
+    "relu",
+    "dropout",
+    "key",
+    "value",
+    "query",
+    "norm",
+    "embedder",
+    "input",
+    "attention",
+    "hook",
+]
 BRIEF = {"view": "local", "max_cycles": 10}
 
 
