@@ -91,7 +91,7 @@ class DQNLearner(Learner):
 
     def goal(self, online: Cohort, target: Cohort, batch: Batch) -> Tensor:
         """`targets`, without gradients or dropout."""
-        with self.network.without_gradients(not self._overrides), online.evaluating():
+        with self.network.without_gradients(not self.overrides), online.evaluating():
             goal = self.targets(online, target, batch)
         return goal.clone()
 

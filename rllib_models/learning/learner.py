@@ -44,9 +44,10 @@ class Learner:
         self.optimizer = TeamOptimizer(policies, self.make_optimizer)
         self.network, self.users = blueprint.connect(policies), blueprint.users
         added = (c for c in type(self).__mro__[:-1] if not c.__module__.startswith("rllib_models."))
-        self._overrides = {n for c in added for n, x in vars(c).items() if inspect.isfunction(x)}
+        self.overrides = {n for c in added for n, x in vars(c).items() if inspect.isfunction(x)}
+        """The methods that are a user's own."""
         # An update of the user's own may do anything to weights and gradients, at any moment.
-        self.network.keeps_stacks = self._overrides <= {
+        self.network.keeps_stacks = self.overrides <= {
             "__init__",
             "loss",
             "targets",
@@ -86,7 +87,7 @@ class Learner:
         The gradients hold the sum of the agents' `losses`. An agent with no samples has None.
         """
         self.optimizer.attach()
-        if self._overrides:
+        if self.overrides:
             self.begin()
         scales, limit = [], self.settings.grad_clip or math.inf
         for (owner, users), norm in zip(self.users.items(), self.optimizer.norms(), strict=True):

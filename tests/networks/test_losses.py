@@ -46,7 +46,7 @@ def test_double_q_values_the_online_networks_choice_by_the_target_network(double
     online, target = table([[1.0, 2.0], [5.0, 3.0]]), table([[0.0, 0.0], [10.0, 20.0]])
     learner = object.__new__(DQNLearner)
     learner.settings = SimpleNamespace(double_q=double_q, td_error_loss_fn="mse")
-    learner.network, learner._overrides = (
+    learner.network, learner.overrides = (
         SimpleNamespace(without_gradients=torch.inference_mode),
         (),
     )
