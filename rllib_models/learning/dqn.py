@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -75,8 +76,9 @@ class DQNLearner(Learner):
         if self.received < settings.num_steps_sampled_before_learning_starts:
             return
         updates, self.credit = divmod(self.credit + settings.training_intensity * fresh, size)
-        for _ in range(int(updates)):
-            self.update(self.replay.sample(size, settings.n_step, settings.gamma, self.rng), steps)
+        draw = partial(self.replay.sample, size, settings.n_step, settings.gamma, self.rng)
+        for sample in [draw() for _ in range(int(updates))]:
+            self.update(sample, steps)
             self.trained += size
         if steps - self.copied_at >= settings.target_network_update_freq:
             self.update_target()

@@ -70,7 +70,7 @@ def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> An
 
 
 class _Stack:
-    stackable = pure = is_live = True
+    pure = is_live = True
 
     def __init__(self, modules: Sequence[Any], views: bool, arrange: Any) -> None:
         first = modules[0]
@@ -99,9 +99,8 @@ class _Stack:
 
 @cache
 def _stack_class(cls: Any) -> type:
-    return type(
-        cls.__name__, (_Stack, cls), {"__call__": cls.forward, "__setattr__": refuse_setting}
-    )
+    own = {"__call__": cls.forward, "__setattr__": refuse_setting, "stackable": True}
+    return type(cls.__name__, (_Stack, cls), own)
 
 
 def refuse_setting(module: nn.Module, name: str, value: Any = None) -> None:

@@ -12,6 +12,8 @@ import rllib_models
 from collectgame.settings import UsageError
 from rllib_models.explain.analysis import analyse
 from rllib_models.networks import heads, policy
+from rllib_models.networks.eda3 import Block
+from rllib_models.networks.embedders import PatchEmbedder
 from tests import variants
 from tests.training.test_learning import LONG, Q
 
@@ -84,6 +86,15 @@ def test_an_edit_to_any_part_of_eda3_counts(trained, edit):
     heads_of = [team.learner.policies["agent_2"].head.state_dict() for team in (plain, edited)]
     assert not torch.equal(*(own["value.out.weight"] for own in heads_of))
     assert_team_is_its_policies(edited.learner.network)
+
+
+@pytest.mark.parametrize("given", [model("eda3"), model("Same"), model("Edited", edit="dropout")])
+def test_what_is_unchanged_keeps_its_shortcuts(trainer, monkeypatch, given):
+    team = trainer("TeamDQN", "collect_v0", model=given, **EARLY)
+    monkeypatch.delattr(Block, "_attend")
+    monkeypatch.delattr(PatchEmbedder, "_cut")
+    (cohort,) = team.train(32).learner.network.cohorts(32)
+    assert cohort.is_live and isinstance(cohort.encoder, rllib_models.EDA3)
 
 
 def test_an_overridden_forward_gets_plain_tensors_and_counts(trained):
