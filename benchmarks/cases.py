@@ -43,7 +43,7 @@ def every_model() -> dict[str, dict[str, Any]]:
         own: dict[str, Any] = {STARTS: 0, STEPS: 200 if agents == 40 else 1600}
         if run == "TeamPPO":
             own = {STEPS: 2000}
-        if name == "tarmac" and agents == 40:  # The release would need 20 GB at the defaults.
+        if name == "tarmac" and agents == 40:  # An iteration at the defaults would take minutes.
             own = {STEPS: 128, "train_batch_size": 128, "num_envs_per_env_runner": 8}
         if name != "tarmac" or run == "TeamPPO":
             cases[f"{run}, {name}, {agents} agents"] = (
