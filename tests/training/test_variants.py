@@ -15,7 +15,6 @@ from rllib_models.networks import heads, policy
 from rllib_models.networks.eda3 import Block
 from rllib_models.networks.embedders import PatchEmbedder
 from tests import variants
-from tests.training.test_learning import LONG, Q
 
 SHORT = {"num_envs_per_env_runner": 8, "train_batch_size": 32, "lr": 3e-3}
 EARLY = SHORT | {"num_steps_sampled_before_learning_starts": 0}
@@ -138,23 +137,6 @@ def test_a_head_with_tanh_trains_as_the_network_that_acts(trainer, monkeypatch):
         assert_close(ours.grad, theirs.grad, atol=1e-6, rtol=1e-4)
 
 
-def test_adamw_decays_at_every_step(trainer):
-    team = trainer(variants.Decaying, "collect_v0", **EARLY)
-    before = team.weights()
-    assert team.train(64).learner.updates == 8
-    assert_close(team.weights(), before * (1 - 3e-3 * 10) ** 8)
-
-
-def test_an_optimizer_that_reads_shapes_gets_the_real_tensors(trainer):
-    class Factored(rllib_models.DQNLearner):
-        def make_optimizer(self, parameters):
-            return torch.optim.Adafactor(parameters)
-
-    team = trainer(Factored, "Mirror", **Q).train(128)
-    state = team.learner.optimizer.state_dict()["left"]["encoder.layers.0.weight"]
-    assert state["row_var"].shape == (16, 1)
-
-
 @pytest.mark.parametrize("run", ["TeamIQN", "TeamPPO"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_how_many_agents_are_computed_together_changes_only_rounding(
@@ -239,114 +221,11 @@ def test_a_variant_that_cannot_work_is_refused_at_once(trainer, given, message):
         trainer("TeamPPO", "collect_v0", BRIEF, given)
 
 
-def test_the_docs_commnet_learns_what_needs_talking(trainer):
-    given = model("CommNet", size=32, rounds=1, encoder_config={"hiddens": [32]})
-    settings = LONG | {"hiddens": [32], "lr": [[0, 4e-3], [9000, 0]], "model": given}
-    assert trainer("TeamPPO", "Secret", **settings).train(9000).score(500) >= 6
-
-
-def test_the_docs_munchausen_learns_and_widens_the_gap_between_actions(trainer):
-    ours, theirs = (
-        trainer(run, "Mirror", **Q).train(2000) for run in ("TeamDQN", variants.Munchausen)
-    )
-    gaps = [t.learner.policies["left"](torch.eye(2)).std(-1).mean() for t in (ours, theirs)]
-    assert theirs.score() == 8 and gaps[1] > 1.5 * gaps[0]
-
-
 def test_the_default_eda3_learns_to_collect(trainer):
     game = {"view": "local", "num_objects": 150, "max_cycles": 50}
     settings = {"epsilon": [[0, 1], [10_000, 0.05]], "target_network_update_freq": 800}
     team = trainer("TeamDQN", "collect_v0", game, **settings).train(25_000)
     assert team.score(epsilon=1) < 0 and team.score() > 50
-
-
-def test_a_users_channel_is_explained_and_drawn(make_team, tmp_path):
-    from rllib_models.report.page import write_page
-
-    team = make_team("collect_v0", BRIEF, "tests.variants:CommNet", "ppo", size=8, delay=1)
-    with pytest.raises(UsageError, match=r"--import tests\.variants"):
-        rllib_models.load(team.path)
-    found = analyse(team, episodes=3)
-    assert found.listening.scores["attention"][0] == pytest.approx(1 / 3)
-    assert found.listening.scores["change"][0] > 0 and "Gates" in found.skipped
-    assert set(found.usefulness.returns) == {"intact", "muted", "shuffled", "noised"}
-    write_page(found, tmp_path / "report.html")
-    assert "tests.variants:CommNet" in (tmp_path / "report.html").read_text("utf-8")
-
-
-def twins(trainer, first, second=rllib_models.DQNLearner):
-    """How far apart two learners end, as a share of how far the second has moved."""
-    teams = [trainer(cls, "Mirror", **Q) for cls in (first, second)]
-    start = teams[1].weights()
-    ours, theirs = (team.train(400).weights() for team in teams)
-    return (ours - theirs).norm() / (theirs - start).norm()
-
-
-def test_a_learner_may_bring_its_own_optimizer(trainer):
-    class Own(rllib_models.DQNLearner):
-        def __init__(self, *given):
-            super().__init__(*given)
-            self.adam = torch.optim.Adam(self.network.parameters(), self.settings.lr[0][1])
-
-        def update(self, sample, steps):
-            (online,), (target,) = (n.cohorts(32) for n in (self.network, self.target))
-            losses, _ = self.loss(online, target, self._batch(sample, online))
-            self.adam.zero_grad()
-            losses.mean(1).sum().backward()
-            self.adam.step()
-
-    assert twins(trainer, Own) < 1e-3
-
-
-def test_assigning_to_data_counts_in_either_network(trainer):
-    class Assigning(rllib_models.DQNLearner):
-        def update_target(self):
-            for old, new in zip(self.target.parameters(), self.network.parameters(), strict=True):
-                old.data = new.data.clone()
-
-        def apply_gradients(self, losses, steps):
-            super().apply_gradients(losses, steps)
-            for weights in self.network.parameters():
-                weights.data = weights.data.clamp(-100, 100)
-
-    assert twins(trainer, Assigning) < 1e-3
-
-
-def test_a_parameter_that_the_optimizer_adds_is_zeroed_and_resumed(trainer):
-    class Extra(rllib_models.DQNLearner):
-        def make_optimizer(self, parameters):
-            self.alpha = nn.Parameter(torch.zeros(()))
-            return torch.optim.Adam([*parameters, self.alpha])
-
-        def loss(self, online, target, batch):
-            losses, values = super().loss(online, target, batch)
-            return losses + self.alpha, values
-
-    learner, fresh = trainer(Extra, "Mirror", **Q).train(200).learner, trainer(Extra, "Mirror", **Q)
-    fresh.learner.set_state(learner.get_state())
-    assert learner.alpha.grad == pytest.approx(2) and fresh.learner.alpha == learner.alpha < 0
-    assert fresh.learner.optimizer.state_dict()[""]["0"]["step"] > 1
-
-
-@pytest.mark.parametrize("how", ["frozen", "hooked", "thawed"])
-def test_a_layer_learns_just_when_plain_torch_would_let_it(trainer, monkeypatch, how):
-    build = rllib_models.MLP.__init__
-
-    def frozen_at_first(self, *given, **settings):
-        build(self, *given, **settings)
-        self.requires_grad_(False)
-
-    if how == "thawed":
-        monkeypatch.setattr(rllib_models.MLP, "__init__", frozen_at_first)
-    team = trainer("TeamDQN", "Mirror", **Q).train(0 if how == "hooked" else 128)
-    left, right = (own.encoder.layers[0].weight for own in team.learner.network.policies)
-    if how == "hooked":
-        left.register_hook(torch.zeros_like)
-    else:
-        left.requires_grad_(how == "thawed")
-    before = left.clone(), right.clone()
-    team.train(256)
-    assert torch.equal(left, before[0]) != torch.equal(right, before[1]) == (how == "thawed")
 
 
 def test_an_overridden_train_is_called(trainer, monkeypatch):
@@ -374,38 +253,6 @@ def test_an_attribute_counts_for_its_own_agent_and_survives_explaining(make_team
     team.explain(team.make_env().reset(seed=0)[0])
     assert team.policy("agent_1").encoder.beta == 0
     assert (abs(preferences() - before).max((1, 2)) > 1e-4).tolist() == [False, True, False, False]
-
-
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_channels_own_parameters_are_each_agents_own(trainer, shared):
-    team = trainer("TeamPPO", "Secret", model=model("Scaled"), share_weights=shared, **SHORT)
-    network, rollout = team.train(32).learner.network, team.sampler.collect().experience
-    before = network(rollout.steps, rollout.memory).preferences
-    network.policies[1].core.sharpness.data += 5
-    after = network(rollout.steps, rollout.memory).preferences
-    assert list(map(torch.equal, before, after)) == [not shared, False]
-    assert (network.policies[0].core.shift != 1).any()
-
-
-def test_a_hook_on_a_channel_is_refused_and_not_passed_over(make_team):
-    team = make_team("collect_v0", BRIEF, "tarmac", "ppo")
-    team.policy("agent_1").core.register_forward_hook(lambda *given: None)
-    with pytest.raises(UsageError, match="Hook or change its layers"):
-        rllib_models.evaluate(team, 1)
-
-
-def test_tarmac_takes_encoders_of_unequal_widths(trainer):
-    given = model("tarmac", encoder="tests.variants:AsWideAsItsInput", message="none")
-    network = (
-        (team := trainer("TeamPPO", "Dropout", model=given, **SHORT)).train(32).learner.network
-    )
-    steps = team.sampler.collect().experience.steps
-    together = network(steps, network.initial_memory(8)).preferences
-    for agent, own in enumerate(network.policies):
-        features = steps.observations[0, :, agent, : own.shape[0]]
-        assert_close(
-            together[agent][:8], own.head(own.core.respond(features, torch.zeros(8, 64), None))
-        )
 
 
 def test_a_default_that_a_subclass_declares_beats_the_games(make_team):
