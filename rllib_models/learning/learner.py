@@ -18,6 +18,7 @@ from rllib_models.learning.settings import TeamSettings, value_at
 from rllib_models.learning.state import restore, state_of
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.policy import Policy
+from rllib_models.networks.promises import users_classes
 
 
 class DivergedError(ArithmeticError):
@@ -43,7 +44,7 @@ class Learner:
         self.settings, self.blueprint, self.policies = settings, blueprint, policies
         self.optimizer = TeamOptimizer(policies, self.make_optimizer)
         self.network, self.users = blueprint.connect(policies), blueprint.users
-        added = (c for c in type(self).__mro__[:-1] if not c.__module__.startswith("rllib_models."))
+        added = users_classes(type(self))
         self.overrides = {n for c in added for n, x in vars(c).items() if inspect.isfunction(x)}
         """The methods that are a user's own."""
         # An update of the user's own may do anything to weights and gradients, at any moment.
@@ -86,9 +87,10 @@ class Learner:
 
         The gradients hold the sum of the agents' `losses`. An agent with no samples has None.
         """
-        self.optimizer.attach()
         if self.overrides:
             self.begin()
+        else:
+            self.optimizer.attach()
         scales, limit = [], self.settings.grad_clip or math.inf
         for (owner, users), norm in zip(self.users.items(), self.optimizer.norms(), strict=True):
             own = [loss for user in users if (loss := losses[user]) is not None]

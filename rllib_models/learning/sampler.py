@@ -1,4 +1,4 @@
-"""A runner's work: playing on for the learner, and whole episodes for a score."""
+"""A runner's work: playing on for the learner, one fragment at a time."""
 
 from collections.abc import Callable
 from functools import cached_property

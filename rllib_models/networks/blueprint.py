@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from collectgame.batched import BatchedGame
@@ -33,6 +34,12 @@ def model_class(name: str) -> Any:
     if not (isinstance(cls, type) and issubclass(cls, Encoder | Channel)):
         raise UsageError(f"{name} is not a subclass of rllib_models.Encoder or Channel.")
     return cls
+
+
+def setting_fields(name: str | None) -> dict[str, FieldInfo]:
+    """The fields of a model's `settings_class`, if it has one."""
+    settings = model_class(name).settings_class if name else None
+    return settings.model_fields if settings else {}
 
 
 class Actions(Settings):
@@ -165,13 +172,9 @@ class Blueprint(Settings):
         parts = [(self.encoder, agent, "encoder_") for agent in values["agents"]]
         parts += [(self.channel.name, values["channel"], "")] if self.channel else []
         for name, part, prefix in parts:
-            fields = getattr(name and model_class(name).settings_class, "model_fields", {})
+            optional = {k: f for k, f in setting_fields(name).items() if not f.is_required()}
             usual = to_jsonable_python(
-                {
-                    key: field.get_default()
-                    for key, field in fields.items()
-                    if not field.is_required()
-                }
+                {key: field.get_default() for key, field in optional.items()}
             )
             part[f"{prefix}config"] = (
                 usual | part.pop(f"{prefix}defaults") | part[f"{prefix}config"]

@@ -20,9 +20,11 @@ from rllib_models.networks.blueprint import (
     ChannelSpec,
     Head,
     model_class,
+    setting_fields,
 )
 from rllib_models.networks.channel import Channel, Conditions
 from rllib_models.networks.footprint import check_weights_fit
+from rllib_models.networks.promises import users_classes
 from rllib_models.networks.relay import Relay
 from rllib_models.networks.size_settings import MODEL_CONFIG
 
@@ -89,7 +91,7 @@ def design_team(
     config_for = cache(
         lambda layout: _config(encoder, config, where, layout) if encoder else ({}, {})
     )
-    fields = getattr(encoder and model_class(encoder).settings_class, "model_fields", {})
+    fields = setting_fields(encoder)
     agents: list[Agent] = []
     for agent, team in zip(game.agents, game.teams, strict=True):
         shape, actions = game.observation_spaces[agent].shape, Actions.of(game.action_spaces[agent])
@@ -156,7 +158,7 @@ def _config(
     """The arguments of a model's class, and the defaults that it inherits from one of ours."""
     cls = model_class(name)
     signature, sizes = inspect.signature(cls), [0] * (2 if issubclass(cls, Channel) else 1)
-    fields = getattr(cls.settings_class, "model_fields", {})
+    fields = setting_fields(name)
     parents = [
         inspect.getfullargspec(c.__init__) for c in cls.__mro__ if fields and "__init__" in vars(c)
     ]
@@ -170,8 +172,9 @@ def _config(
         raise UsageError(f"{where}: {name}{signature} {error}.") from None
     if not fields:
         return config, {}
-    added = (c for c in cls.settings_class.__mro__ if not c.__module__.startswith("rllib_models."))
-    own_defaults = {key for c in added for key in inspect.get_annotations(c)}
+    own_defaults = {
+        key for c in users_classes(cls.settings_class) for key in inspect.get_annotations(c)
+    }
     suggested = _among(dict(layout), FROM_LAYOUT - own_defaults) if layout else {}
     # What a subclass takes by name is its own to pass on.
     given = _among(suggested, fields) | _among(config, fields.keys() - set(arguments))

@@ -126,7 +126,7 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
     def decide(batch: int) -> None:
         features = torch.zeros(batch, reader.width, requires_grad=True)
         head(features).log_softmax(-1)
-        if head.is_policy:
+        if blueprint.head.is_policy:
             head.value(features, torch.zeros(batch, blueprint.head.state_size))  # type: ignore[operator]
 
     plain = _per_sample(meter, encode)

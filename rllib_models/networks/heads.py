@@ -21,8 +21,6 @@ Draw = Callable[..., NDArray]
 class ActionHead(nn.Module):
     """Calling one gives `[..., action]`. The methods here are for a choice among actions."""
 
-    is_policy = False
-    """Whether its preferences define probabilities, and are not values in the game's units."""
     label = "Action values"
 
     def choose(self, preferences: NDArray, draw: Draw, epsilon: float, sample: bool) -> NDArray:
@@ -163,7 +161,7 @@ class Critic(Stream):
 class ActorCritic(ActionHead):
     """Logits, and a critic on the same features or on a global state of `state_size` entries."""
 
-    is_policy = stackable = True
+    stackable = True
     label = "Action probabilities"
 
     def __init__(self, width: int, outputs: int, hiddens: Sequence[int], state_size: int) -> None:

@@ -10,6 +10,11 @@ ELEMENTWISE = (nn.ELU, nn.GELU, nn.Identity, nn.LeakyReLU, nn.ReLU, nn.Sigmoid, 
 _STACKABLE = (*ELEMENTWISE, nn.LayerNorm, nn.Linear, nn.ModuleDict, nn.ModuleList, nn.Sequential)
 
 
+def users_classes(cls: type) -> list[type]:
+    """Those of `cls` and its bases that this package does not define."""
+    return [base for base in cls.__mro__ if not base.__module__.startswith("rllib_models.")]
+
+
 def is_untouched(module: Any) -> bool:
     """Whether calling `module` runs its class's `forward` and nothing else."""
     own = vars(module)

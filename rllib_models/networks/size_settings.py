@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rllib_models.networks.blueprint import Blueprint, model_class
+from rllib_models.networks.blueprint import Blueprint, model_class, setting_fields
 
 MODEL_CONFIG = "model.custom_model_config"
 LONG_LIST = 24
@@ -95,8 +95,10 @@ def _among(
 
 
 def _defaults(name: str) -> dict[str, Any]:
-    cls = model_class(name)
-    own = getattr(cls.settings_class, "model_fields", {}) | dict(inspect.signature(cls).parameters)
+    own: dict[str, Any] = {
+        **setting_fields(name),
+        **inspect.signature(model_class(name)).parameters,
+    }
     return {key: each.default for key, each in own.items()}
 
 

@@ -67,11 +67,7 @@ def _algorithm_of(run: str, learner: type[Learner]) -> type[TeamAlgorithm]:
             f"{run} must set settings_class, which decides the head and the exploration. "
             "Use that of DQNLearner, IQNLearner or PPOLearner, or a subclass of one."
         )
-    ours = {
-        name
-        for each in TEAM_ALGORITHMS.values()
-        for name in each.get_default_config().given_settings()
-    }
+    ours = {*IQNLearner.settings_class.model_fields, *PPOLearner.settings_class.model_fields}
     if taken := [name for name in own.model_fields.keys() - ours if hasattr(TeamDQNConfig(), name)]:
         raise UsageError(f"{run}: RLlib has a setting {taken[0]!r} of its own. Rename yours.")
     config = type(f"{learner.__name__}Config", (TeamConfig,), {"algorithm": learner})
