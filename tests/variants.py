@@ -141,6 +141,11 @@ class AsWideAsItsInput(Encoder):
         return Encoding(observations)
 
 
+class Noisy(AsWideAsItsInput):
+    def forward(self, observations):
+        return Encoding(observations + torch.randn_like(observations))
+
+
 class Finer(EDA3):
     class Settings(EDA3.settings_class):
         patch_size: int = 3

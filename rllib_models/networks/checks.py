@@ -72,14 +72,16 @@ def check_channel(team: Blueprint) -> None:
     network.train()(steps._replace(observations=others), memory)
     if not all(map(torch.equal, kept, channel.buffers(recurse=False))):
         refuse_setting(channel, "a buffer")
+
+    def first_agent(observations: Tensor, cut: Tensors) -> Tensor:
+        with torch.random.fork_rng(devices=[]):  # A model that draws numbers draws the same ones.
+            edited = steps._replace(observations=observations, draws=steps.draws | cut)
+            return network.eval()(edited, memory).preferences[0]
+
     alone = torch.eye(3, dtype=torch.bool).expand(*steps.alive.shape, 3)
     for cut in ({"links": alone}, {"gain": torch.zeros(steps.alive.shape)}):
-        blank, seen = (
-            network.eval()(steps._replace(observations=x, draws=steps.draws | cut), memory)
-            for x in (steps.observations, others)
-        )
-        change = (seen.preferences[0] - blank.preferences[0]).abs().max()
-        if change > 1e-5 * blank.preferences[0].abs().max():
+        blank, seen = first_agent(steps.observations, cut), first_agent(others, cut)
+        if (seen - blank).abs().max() > 1e-5 * blank.abs().max():
             raise UsageError(
                 f"In {name}, an agent hears from others what has not arrived. Let it read only "
                 "what `exchange.send` returns, weighed by `exchange.attend` or masked by "

@@ -61,3 +61,8 @@ def test_tarmac_takes_encoders_of_unequal_widths(trainer):
         assert_close(
             together[agent][:8], own.head(own.core.respond(features, torch.zeros(8, 64), None))
         )
+
+
+def test_an_encoder_that_draws_random_numbers_is_not_taken_for_a_leak(trainer):
+    given = model("tarmac", encoder="tests.variants:Noisy")
+    assert trainer("TeamPPO", "Secret", model=given, **SHORT).train(32).learner.trained
