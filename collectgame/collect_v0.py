@@ -5,10 +5,10 @@ from typing import Any
 import pettingzoo
 from pettingzoo.utils.conversions import parallel_to_aec
 
+from collectgame.adapters.to_pettingzoo import ParallelGame
 from collectgame.collect.game import CollectGame
 from collectgame.collect.scripted import scripted_actions
 from collectgame.collect.settings import CollectSettings
-from collectgame.to_pettingzoo import ParallelGame
 
 __all__ = ["CollectSettings", "batched_env", "env", "parallel_env", "scripted_actions"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from collectgame.batched import BatchedGame
+from collectgame.batched import BatchedGame, Outcome
 from collectgame.settings import UsageError
 
 
@@ -15,11 +15,15 @@ class KernelGame(BatchedGame):
 
     world: Any
     """A NamedTuple of arrays `[env, ...]`, one of which is `streams`."""
+    independent_streams = resumable = True
 
     def __init__(self, num_envs: int) -> None:
         if not (isinstance(num_envs, int | np.integer) and num_envs >= 1):
             raise UsageError(f"num_envs={num_envs!r} is not allowed. Use a whole number from 1 up.")
         self.num_envs = int(num_envs)
+
+    def seed(self, seeds: NDArray[np.uint64]) -> None:
+        self.world.streams[:] = seeds
 
     def snapshot(self) -> dict[str, NDArray]:
         self._require_start()
@@ -48,5 +52,6 @@ class KernelGame(BatchedGame):
     def _check(self, snapshot: Mapping[str, NDArray]) -> None:
         """Raise a `UsageError` for values that would make a kernel index out of bounds."""
 
-    def _seed(self, seeds: NDArray[np.uint64]) -> None:
-        self.world.streams[:] = seeds
+    def _completed(self, outcome: Outcome) -> Outcome:
+        """Its kernels leave nothing to fill in."""
+        return outcome

@@ -1,7 +1,8 @@
-"""What a game can say about its observations, beyond their shape."""
+"""What a game can say about its observations, its actions and its map."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
+from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from collectgame.settings import Settings
@@ -42,9 +43,39 @@ class Layout(Settings):
 
     channels: tuple[str, ...] = ()
     """Grids: the name of each channel."""
+    channel_kinds: tuple[str, ...] = ()
+    """Grids: what each is to the agent, as "self", "coworker", "roamer", "object" or "wall"."""
+    follows_agent: bool = False
+    """Grids: whether the agent is always in the middle. Otherwise the grid is the whole map."""
     background: tuple[float, ...] | None = None
     """Grids: the channels of the commonest cell."""
     patch_size: PositiveInt = 1
     """Grids: the side of a patch that makes a good token."""
     entities: tuple[Entity, ...] = ()
     """Vectors: the things that the entries describe."""
+    entries: tuple[str, ...] = ()
+    """Vectors: the name of each entry."""
+    actions: tuple[str, ...] = ()
+    """The name of each action, or of each entry of a continuous one."""
+    scaled: bool = False
+    """Whether the values already suit a network, so that none need be rescaled."""
+
+
+class Grid(NamedTuple):
+    """The map of a game whose positions are cells: (row, column) from the top left."""
+
+    walls: NDArray
+    """`[row, column]`"""
+    cell_pixels: int
+    """The side of a cell in a frame, which has no margin."""
+    collected: str | None = None
+    """The measure that counts what an agent picks up where it stands."""
+    regions: NDArray | None = None
+    """`[agent, row, column]`: where each may collect. This and the rest are for `stage`."""
+    starts: tuple[tuple[int, int], ...] = ()
+    homes: tuple[object, ...] = ()
+    """For each agent, something that is equal among those who work together most."""
+    roamers: tuple[str, ...] = ()
+    """Those who move about without being agents."""
+    moves: tuple[tuple[int, int], ...] = ()
+    """For each action, (down, right)."""

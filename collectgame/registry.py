@@ -15,16 +15,22 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
+from collectgame.adapters.checked import CheckedGame
+from collectgame.adapters.from_gymnasium import as_parallel
+from collectgame.adapters.from_pettingzoo import AdaptedGame
+from collectgame.adapters.from_turns import TurnEnv
+from collectgame.adapters.from_vector import VectorGame
+from collectgame.adapters.to_pettingzoo import ParallelGame
 from collectgame.batched import BatchedGame
 from collectgame.credentials import resolved
-from collectgame.from_gymnasium import SoloEnv
-from collectgame.from_pettingzoo import AdaptedGame
 from collectgame.settings import Mistakes, UsageError, nearest, suggest
-from collectgame.to_pettingzoo import ParallelGame
 
 OWN_GAMES = ("collect_v0", "tracking_v0")
+EXAMPLES = ("collectgame.spread:Spread",)
+"""Written as a user would write them, and safe for any saved team to name."""
 
 
 def make_games(
@@ -48,23 +54,35 @@ def make_games(
             f"The env_config of {name} cannot be saved with a team: {error}. Use plain values, "
             "and build other objects in a factory."
         ) from None
-    drawn = {"render_mode": "rgb_array"} if render else {}
-    envs = [_build(name, {**env_config, **drawn}) for _ in range(num_envs)]
-    return AdaptedGame(envs, name, settings)
+    factory = _factory(name)
+    parameters = _parameters(factory)
+    batched = "num_envs" in parameters and "num_envs" not in env_config
+    drawn = render and ("render_mode" in parameters or not batched)
+    given = {**env_config, **({"render_mode": "rgb_array"} if drawn else {})}
+    first = _build(factory, name, given | ({"num_envs": num_envs} if batched else {}))
+    if isinstance(first, ParallelEnv):
+        others = (_build(factory, name, given) for _ in range(num_envs - 1))
+        return AdaptedGame([first, *others], name, settings)
+    if not batched or getattr(first, "num_envs", num_envs) != num_envs:
+        raise UsageError(
+            f"{name} makes a batch of games, so it needs a parameter called num_envs, and must "
+            "make that many. Leave num_envs out of env_config, and set num_envs_per_env_runner."
+        )
+    return (VectorGame if isinstance(first, VectorEnv) else CheckedGame)(first, name, settings)
 
 
 def make_env(env: str, env_config: Mapping[str, Any]) -> ParallelEnv:
-    """One game as a ParallelEnv, with the agents' names and the actions of `make_games`."""
+    """One game as a ParallelEnv. One that is that already comes as its factory made it."""
     name = canonical_name(env)
     if name in OWN_GAMES:
         return _call(importlib.import_module(f"collectgame.{name}").parallel_env, name, env_config)
-    built = _build(name, env_config)
-    if all(
-        isinstance(agent, str) and getattr(built.action_space(agent), "start", 0) == 0
-        for agent in getattr(built, "possible_agents", ())
-    ):
+    factory = _factory(name)
+    built = None if "num_envs" in _parameters(factory) else _build(factory, name, env_config)
+    if isinstance(built, ParallelEnv):
         return built
-    return ParallelGame(AdaptedGame([built], name, env_config), env_config.get("render_mode"))
+    mode = env_config.get("render_mode")
+    settings = {key: value for key, value in env_config.items() if key != "render_mode"}
+    return ParallelGame(make_games(name, settings, 1, render=bool(mode)), mode)
 
 
 def canonical_name(env: str) -> str:
@@ -134,25 +152,42 @@ def _not_a_path(path: str) -> UsageError:
     return UsageError(f"{path!r} is not an import path. Write it as package.module:name.")
 
 
-def _build(name: str, env_config: Mapping[str, Any]) -> ParallelEnv:
-    known_as = gymnasium_id(name)
-    factory = partial(gymnasium.make, known_as) if known_as else import_object(name)
-    if not callable(factory):
+def _factory(name: str) -> Callable[..., Any]:
+    if known_as := gymnasium_id(name):
+        # Gymnasium's checker would complain of every game that has a reward for each player.
+        return partial(gymnasium.make, known_as, disable_env_checker=True)
+    if not callable(factory := import_object(name)):
         raise UsageError(f"{name} cannot be called. Name a function that returns a ParallelEnv.")
+    return factory
+
+
+def _parameters(factory: Callable[..., Any]) -> Mapping[str, Any]:
+    with suppress(ValueError):  # Compiled code may have no signature.
+        return inspect.signature(factory).parameters
+    return {}
+
+
+def _build(factory: Callable[..., Any], name: str, env_config: Mapping[str, Any]) -> Any:
+    """A ParallelEnv, a BatchedGame or a VectorEnv."""
     try:
         built = _call(factory, name, resolved(dict(env_config)))
     except (gymnasium.error.Error, ImportError) as error:
         raise UsageError(f"Cannot build {name}: {error}") from None
     if isinstance(built, gymnasium.Env):
-        return SoloEnv(built)
+        return as_parallel(built)
     if isinstance(built, AECEnv):
+        module = name.partition(":")[0]
+        together = getattr(built, "metadata", {}).get("is_parallelizable")
+        if together and hasattr(importlib.import_module(module), "parallel_env"):
+            raise UsageError(
+                f"{name} returned a turn-by-turn AECEnv of a game whose agents move together. "
+                f"Name its parallel form, {module}:parallel_env."
+            )
+        return TurnEnv(built)
+    if not isinstance(built, ParallelEnv | BatchedGame | VectorEnv):
         raise UsageError(
-            f"{name} returned a turn-by-turn AECEnv. Name its parallel form, which is usually "
-            f"{name.partition(':')[0]}:parallel_env."
-        )
-    if not isinstance(built, ParallelEnv):
-        raise UsageError(
-            f"{name} returned {built!r:.80}. Return a PettingZoo ParallelEnv or a Gymnasium Env."
+            f"{name} returned {built!r:.80}. Return a PettingZoo environment, a Gymnasium Env or "
+            "VectorEnv, or a collectgame.BatchedGame."
         )
     return built
 
@@ -173,7 +208,8 @@ def _call(factory: Callable[..., Any], name: str, env_config: Mapping[str, Any])
                 _call(factory, name, others).close()
             mistakes.raise_any()
         if error.__traceback__ and error.__traceback__.tb_next is None:  # The call itself failed.
-            raise UsageError(f"Cannot build {name}: {error}. Set it in env_config.") from None
+            hint = "Set it in env_config." if "argument" in str(error) else ""
+            raise UsageError(f"Cannot build {name}: {error}. {hint}".strip()) from None
         raise
 
 

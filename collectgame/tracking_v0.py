@@ -5,7 +5,7 @@ from typing import Any
 import pettingzoo
 from pettingzoo.utils.conversions import parallel_to_aec
 
-from collectgame.to_pettingzoo import ParallelGame
+from collectgame.adapters.to_pettingzoo import ParallelGame
 from collectgame.tracking.game import TrackingGame
 from collectgame.tracking.presets import PRESETS
 from collectgame.tracking.settings import TrackingSettings

@@ -7,6 +7,9 @@ collect-ppo: &collectors
     seed: 0
     env_config: {view: local}
     model: {custom_model: eda3}
+    minibatch_size: 1000
+    num_epochs: 3
+    vf_loss_coeff: 0.5
     gamma: 0.9
     lr: [[0, 3e-3], [1_000_000, 0]]
 

@@ -16,6 +16,7 @@ relay:
     train_batch_size: 1000
     minibatch_size: 250
     num_epochs: 4
+    vf_loss_coeff: 0.5
     min_sample_timesteps_per_iteration: 5000
     gamma: 0.98
     lr: [[0, 2e-3], [100_000, 0]]

@@ -15,6 +15,9 @@ tracking-4v2:
     num_envs_per_env_runner: 250
     train_batch_size: 4000
     min_sample_timesteps_per_iteration: 40_000
+    minibatch_size: 1000
+    num_epochs: 3
+    vf_loss_coeff: 0.5
     gamma: 0.9
     lambda_: 0.8
     lr: [[0, 2e-3], [5_000_000, 0]]

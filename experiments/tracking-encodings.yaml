@@ -13,6 +13,9 @@ tracking-encodings:
     model:
       custom_model: eda3
       custom_model_config: {width: 32, mlp_width: 64}
+    minibatch_size: 1000
+    num_epochs: 3
+    vf_loss_coeff: 0.5
     gamma: 0.9
     lambda_: 0.8
     lr: [[0, 3e-3], [150_000, 3e-4]]

@@ -10,7 +10,10 @@ tracking-2v2-messages: &experiment
       custom_model: tarmac
       custom_model_config:
         message: {grid_search: [none, obs, hidden, gated]}
-        encoder_config: {hiddens: [64]}
+        encoder_config: {hiddens: [64], init: uniform}
+    minibatch_size: 1000
+    num_epochs: 3
+    vf_loss_coeff: 0.5
     gamma: 0.9
     lambda_: 0.8
     lr: [[0, 3e-3], [800_000, 0]]

@@ -39,8 +39,14 @@ def make_team(tmp_path_factory):
             }
             for agent in blueprint.owners
         }
+        game.reset(0)
         description = saved.Description(
-            game=saved.Game.of(game), model=blueprint, algorithm="none", seed=seed, steps_trained=0
+            forms=game.forms,
+            game=saved.Game.of(game),
+            model=blueprint,
+            algorithm="none",
+            seed=seed,
+            steps_trained=0,
         )
         path = tmp_path_factory.mktemp("team") / TEAM_FILE
         Location.at(path).write_bytes(saved.encode(description, weights, {}))

@@ -14,6 +14,13 @@ from rllib_models.training.algorithms import TEAM_ALGORITHMS
 
 SHIPPED = {e.name: e for file in examples().values() for e in definition.read_experiments(file)}
 RECORDED = sorted({path.parent.name for path in HERE.glob("*/*.json")} - {"pretrained"})
+FIRST_DEFAULTS = {
+    "minibatch_size": 1000,
+    "num_epochs": 3,
+    "vf_loss_coeff": 0.5,
+    "model.custom_model_config.encoder_config.init": "uniform",
+}
+"""Those of 0.1.0 that have changed. Its trials did not name them, and today's files must."""
 
 
 def test_the_results_page_shows_the_recorded_seeds():
@@ -26,9 +33,15 @@ def test_each_recorded_seed_is_a_trial_of_a_shipped_experiment(name):
     def without_seed(params):
         return canonical({k: v for k, v in definition.flatten(params, ".").items() if k != "seed"})
 
+    def as_today(settings):
+        if settings["run"] != "TeamPPO" or name.startswith("others-"):
+            return settings
+        mlp = "model.custom_model_config.encoder_config.hiddens" in settings
+        return {k: v for k, v in FIRST_DEFAULTS.items() if mlp or "." not in k} | settings
+
     planned = set(map(without_seed, plan.planned_trials(SHIPPED[name])))
     trials = [read_trial(path) for path in find_trials([HERE / name])]
-    assert {canonical(trial.settings) for trial in trials} <= planned
+    assert {canonical(as_today(trial.settings)) for trial in trials} <= planned
     assert len({(canonical(trial.settings), trial.seed) for trial in trials}) == len(trials)
 
 
@@ -37,8 +50,8 @@ def test_each_pretrained_team_was_made_by_the_experiment_of_its_name(file):
     (params,) = plan.planned_trials(SHIPPED[file.stem])
     team = rllib_models.load(file.stem).description
     config = TEAM_ALGORITHMS[params.pop("run")].get_default_config().update_from_dict(params)
-    assert team.settings == config.settings.model_dump(mode="json")
-    assert team.model.as_given() == config.origin()["model"]
+    assert config.settings_class.parse(team.settings) == config.settings
+    assert team.model.as_trained() == config.origin()["model"]
     assert team.game.model_dump(mode="json") == config.origin()["game"]
 
 

@@ -125,3 +125,22 @@ def test_what_cannot_be_exported_is_refused_with_the_remedy(rllib, make_team, mo
     assert not list(Path("onnx").iterdir())
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert 'pip install ".[onnx]"' in rllib(*command)[2]
+
+
+@pytest.mark.parametrize(("model", "head"), [("mlp", "dqn"), ("mlp", "ppo"), ("tarmac", "ppo")])
+def test_masks_and_actions_of_several_parts_are_exported(export, make_team, model, head):
+    team = make_team("tests.odd_games:Levers", {}, model, head)
+    game, session = team.make_games(2), next(iter(export(team).values()))
+    seen, alive = 30 * game.reset(0), game.alive()  # Far enough to be squashed.
+    for forbidden in range(2, 5):
+        legal, actor = game.legal() | (np.arange(5) == 2), team.make_actor(2)
+        legal[:, 0, forbidden] = False
+        decision = actor.decide(actor.steps(seen, alive, None, legal))
+        given = {"observation": seen[:, 0], "action_mask": legal[:, 0]}
+        if model == "tarmac":
+            inputs = session.get_inputs()
+            given = {x.name: np.zeros((2, *x.shape[1:]), TYPES[x.type]) for x in inputs}
+            given |= {"observation": seen, "action_mask": legal, "alive": alive}
+        names = [name + ".a" * (model == "tarmac") for name in ("preferences", "action")]
+        assert_chosen_alike(decision, 0, *session.run(names, given))
+        assert (decision.actions[:, 0, 1] != forbidden - 2).all()

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import rllib_models
-from collectgame.from_pettingzoo import AdaptedGame
+from collectgame.adapters.from_pettingzoo import AdaptedGame
 from collectgame.settings import UsageError
 from rllib_models import saved
 from rllib_models.play import evaluation, loop

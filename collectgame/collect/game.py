@@ -2,21 +2,22 @@
 
 import copy
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from collectgame.batched import Mask, Outcome
+from collectgame.batched import Intervention, Mask, Outcome
 from collectgame.collect import drawing, observations, rules
 from collectgame.collect.map import parse_map
 from collectgame.collect.rules import ABSENT, Board, Ints, World
 from collectgame.collect.settings import CollectSettings
 from collectgame.kernel_game import KernelGame
-from collectgame.layout import Layout
+from collectgame.layout import Grid, Layout
 from collectgame.settings import UsageError, suggest
+from collectgame.sides import ONE
 
 Cell = Sequence[int] | NDArray[np.integer]
 
@@ -61,6 +62,17 @@ class CollectGame(KernelGame):
         self.observation_spaces = {agent: copy.copy(space) for agent in self.agents}
         self.action_spaces = {agent: Discrete(len(rules.ACTIONS)) for agent in self.agents}
         self.state_space = self._grid_space(walls.shape)
+        self.sides = {ONE: self.agents}
+        self.grid = Grid(
+            walls,
+            self.cell_pixels,
+            "objects_collected",
+            regions,
+            starts=tuple(map(tuple, starts.tolist())),
+            homes=tuple(self.map.homes),
+            roamers=self.roamers,
+            moves=tuple(rules.MOVES),
+        )
 
     @cached_property
     def _sight(self) -> observations.Sight:
@@ -90,7 +102,39 @@ class CollectGame(KernelGame):
     def layout(self, agent: str) -> Layout:
         local = self.config.view == "local"
         background = (0,) * (len(self.channels) - 1) + (0 if local else -1,)
-        return Layout(channels=self.channels, background=background, patch_size=1 if local else 5)
+        return Layout(
+            channels=self.channels,
+            channel_kinds=self.channel_kinds(agent),
+            follows_agent=local,
+            background=background,
+            patch_size=1 if local else 5,
+            actions=self.action_names,
+            scaled=True,
+        )
+
+    def to_pixels(self, points: ArrayLike) -> NDArray[np.float64]:
+        return (np.asarray(points)[..., ::-1] + 0.5) * self.cell_pixels
+
+    def interventions(self, agent: str) -> Iterator[Intervention]:
+        """Each other agent and each object, taken off the board."""
+        own, agents, objects = self._slot(agent), self.world.agents[0], self.world.objects[0]
+        seen = self.observe()[0, own]
+        top, left = agents[own] - self.config.window // 2 if self.config.view == "local" else (0, 0)
+
+        def entry(cell: Sequence[int], channel: int) -> int | None:
+            at = cell[0] - top, cell[1] - left, channel
+            inside = 0 <= at[0] < seen.shape[0] and 0 <= at[1] < seen.shape[1]
+            return int(np.ravel_multi_index(at, seen.shape)) if inside and seen[at] else None
+
+        for other, cell in enumerate(agents.tolist()):
+            if other != own:
+                rest = agents.copy()
+                rest[other] = ABSENT
+                yield Intervention(entry(cell, other), {"agents": rest})
+        for cell in np.argwhere(objects).tolist():
+            rest = objects.copy()
+            rest[tuple(cell)] = False
+            yield Intervention(entry(cell, self.channels.index("objects")), {"objects": rest})
 
     def frame(self, env: int = 0) -> NDArray[np.uint8]:
         """The cells that some collector sees are lit."""
@@ -143,7 +187,7 @@ class CollectGame(KernelGame):
         self._check({"agents": cells[None], "objects": grid[None]})
         self.world.agents[env], self.world.objects[env] = cells, grid
 
-    def _advance(self, actions: NDArray) -> Outcome:
+    def play(self, actions: NDArray) -> Outcome:
         limit = np.inf if self.max_cycles is None else float(self.max_cycles)
         rewards, terminated, truncated, finished, *counts = rules.advance(
             self.world, self.board, actions, limit

@@ -58,7 +58,7 @@ class Vector:
             span = {"name": name, "kind": kind, "start": start, "stop": stop}
             entities.append(Entity.parse(span | (slot if features[-1] == VISIBLE else {})))
             start = stop
-        return Layout(entities=tuple(entities))
+        return Layout(entities=tuple(entities), entries=self.names, scaled=True)
 
 
 def _plain(names: str, high: float = 1.0) -> list[Feature]:

@@ -1,6 +1,6 @@
 """The tracking game behind the batched interface."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike, NDArray
 
-from collectgame.batched import Mask, Outcome
+from collectgame.batched import Intervention, Mask, Outcome
 from collectgame.kernel_game import KernelGame
 from collectgame.layout import Layout
 from collectgame.padding import common_shape
@@ -21,8 +21,17 @@ from collectgame.tracking.presets import PRESETS
 from collectgame.tracking.scenario import MAX_MEMBERS, Scenario, load_scenario, team_of
 from collectgame.tracking.settings import Encoding, Player, TrackingSettings
 from collectgame.tracking.sight import look
-from collectgame.tracking.world import MAX_VIEWING_ANGLE, NOWHERE, TERRAIN, World, empty_world
+from collectgame.tracking.world import (
+    MAX_VIEWING_ANGLE,
+    NOWHERE,
+    TERRAIN,
+    WAREHOUSES,
+    World,
+    empty_world,
+)
 
+USUAL_FRAMES = 1400
+"""Of an episode."""
 _TEAMS = {"cameras": ("camera",), "targets": ("target",), "both": ("camera", "target")}
 _MATE = {"camera": observations.observe_cameras, "target": observations.observe_targets}
 _CENTRED = {"camera": centred.observe_cameras, "target": centred.observe_targets}
@@ -72,7 +81,7 @@ class TrackingGame(KernelGame):
             self._members[team] = slice(len(self.agents), len(self.agents) + scenario.counts[team])
             self.agents += tuple(scenario.names(team))
         # The game is zero-sum, and is scored from the targets' side.
-        self._sides = np.array([1.0 if team_of(a) == "target" else -1.0 for a in self.agents])
+        self._signs = np.array([1.0 if team_of(a) == "target" else -1.0 for a in self.agents])
         self._vectors = _observation_vectors(scenario, config.observation, self.agents)
         self.observation_spaces = {agent: vector.space() for agent, vector in self._vectors.items()}
         self._shape = common_shape(space.shape for space in self.observation_spaces.values())
@@ -84,10 +93,8 @@ class TrackingGame(KernelGame):
         }
         self._grids = dict(zip(self._steps, action_grid(config.levels), strict=True))
         self.action_spaces = {agent: self._action_space(agent) for agent in self.agents}
-
-    @property
-    def teams(self) -> tuple[int, ...]:
-        return tuple(list(self._members).index(team_of(agent)) for agent in self.agents)
+        self.sides = {f"{team}s": self.agents[own] for team, own in self._members.items()}
+        self.usual_length = 1 + USUAL_FRAMES // config.frame_skip
 
     def restart(self, which: Mask) -> None:
         marked = np.broadcast_to(np.asarray(which, bool), self.num_envs).copy()
@@ -135,7 +142,28 @@ class TrackingGame(KernelGame):
         return np.concatenate([self._positions(team) for team in self._members], axis=1)
 
     def layout(self, agent: str) -> Layout:
-        return _layout_of(self._vector(agent))
+        vector, team = self._vector(agent), team_of(agent)
+        names = ("turn", "zoom") if team == "camera" else ("x", "y")
+        form = "turn {:+.1f}, zoom {:+.1f}" if team == "camera" else "move {:+.1f}, {:+.1f}"
+        discrete = tuple(form.format(*move) for move in self._grids[team])
+        actions = discrete if self.config.actions == "discrete" else names
+        return _layout_of(vector).model_copy(update={"actions": actions})
+
+    def interventions(self, agent: str) -> Iterator[Intervention]:
+        """Each target, sent to a corner where the agent cannot see it."""
+        own, before = self.agents.index(agent), self.snapshot()
+        seen = self.observe()[0, own]
+        flags = {entity.name: entity.visible for entity in self.layout(agent).entities}
+        for index, name in enumerate(self.scenario.names("target")):
+            for corner in WAREHOUSES if name != agent else ():
+                flag, targets = flags[name], before["targets"].copy()
+                targets["x"][0, index], targets["y"][0, index] = corner
+                self.restore(before | {"targets": targets})
+                hidden = self.observe()[0, own, flag] <= 0
+                self.restore(before)
+                if hidden:
+                    yield Intervention(flag if seen[flag] > 0 else None, {"targets": targets[0]})
+                    break
 
     def features(self, agent: str) -> tuple[str, ...]:
         """The name of each entry of `agent`'s observation, such as "target_0.x"."""
@@ -174,8 +202,10 @@ class TrackingGame(KernelGame):
     def summarize(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
         # Teammates share every figure, and cameras come first when both teams learn.
         total = {name: values[:, 0] for name, values in totals.items()}
+        sides = self._members.items() if len(self._members) > 1 else ()
         return {
             "episode_return": total["raw_reward"],
+            **{f"{team}s_return": totals["raw_reward"][:, own.start] for team, own in sides},
             "coverage_rate": total["coverage_sum"] / total["frames"],
             "real_coverage_rate": total["real_coverage_sum"] / total["frames"],
             "mean_transport_rate": total["transport_sum"] / np.maximum(total["delivered"], 1),
@@ -183,7 +213,7 @@ class TrackingGame(KernelGame):
             "frames": total["frames"],
         }
 
-    def _advance(self, actions: NDArray) -> Outcome:
+    def play(self, actions: NDArray) -> Outcome:
         discrete = self.config.actions == "discrete"
         for team, members in self._members.items():
             moves = actions[:, members]
@@ -210,7 +240,7 @@ class TrackingGame(KernelGame):
         if self.config.reward == "raw":
             rewards = measures["raw_reward"]
         else:
-            rewards = -self._sides * measures["coverage_rate"]
+            rewards = -self._signs * measures["coverage_rate"]
         return Outcome(
             rewards=rewards.astype(np.float32),
             terminated=self._for_each_agent(terminated),
@@ -232,7 +262,7 @@ class TrackingGame(KernelGame):
             "real_coverage_sum": total["real_coverage"],
             "transport_sum": total["sparse"] / unit_pay,
         }
-        raw = total[self.scenario.reward_type][:, None] * self._sides + 0.0  # Not -0.0.
+        raw = total[self.scenario.reward_type][:, None] * self._signs + 0.0  # Not -0.0.
         return {
             "raw_reward": raw,
             "normalized_reward": raw / (unit_pay * self._plan.cargo),

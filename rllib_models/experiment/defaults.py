@@ -9,7 +9,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.utils import merge_dicts
 
 from collectgame.credentials import masked
-from collectgame.registry import make_games
+from collectgame.registry import OWN_GAMES, make_games
 from rllib_models import saved
 from rllib_models.experiment import stock_keys, trial_config
 from rllib_models.networks.blueprint import Blueprint, Head
@@ -44,7 +44,10 @@ def begun_with(trial: TrialRecord) -> dict[str, Any] | None:
         return settings
     if team := next(filter(None, (each.team() for each in trial.checkpoints())), None):
         description = saved.read(team)[0]
-        return masked(description.settings | _of_team(description.game, description.model))
+        # Format 1 took all the agents of a user's game for one side.
+        model, own = description.model, description.game.name in OWN_GAMES
+        one = {"sides": "one"} if not own and len(model.sides) == 1 < len(model.agents) else {}
+        return masked(one | description.settings | _of_team(description.game, description.model))
     return None
 
 
@@ -74,7 +77,8 @@ def _of_team(game: saved.Game, blueprint: Blueprint) -> dict[str, Any]:
     if channel := blueprint.channel:
         encoder = {"encoder": name, "encoder_config": config} if name else {}
         name, config = channel.name, channel.settings | encoder
-    model = {"custom_model": name, "custom_model_config": config}
+    model: dict[str, Any] = {"custom_model": name, "custom_model_config": config}
+    model["scale_observations"] = any(agent.scaled for agent in blueprint.agents)
     return _plain({"env_config": game.settings, "model": model, VERSION: game.version})
 
 

@@ -96,8 +96,10 @@ def team_parts(config: TeamConfig) -> dict[str, Part]:
     sizes = named("train_batch_size", "training_intensity", "num_target_quantiles") + rounds + model
     capacity, usual = (s.replay_buffer_config.capacity for s in (settings, defaults))
     saved = game.packed * (COMPRESSED_SHARE if game.packed < game.observation else 1)
-    # Each step also has a link, and for each agent an action, a reward and two flags.
-    replay = capacity * round(game.packed + saved + 2 * (8 + 14 * game.agents))
+    # Each step also has a link, and for each agent an action, a reward and three flags.
+    replay = capacity * round(
+        game.packed + saved + 2 * (8 + 15 * game.agents + 4 * blueprint.head.state_size)
+    )
     return parts | {
         "batches": Part(_q_batches(settings, net, game), sizes),
         "replay": Part(replay, [SizeSetting("replay_buffer_config.capacity", capacity, usual)]),

@@ -19,6 +19,7 @@ from rllib_models.machine import machine_memory
 from rllib_models.runs.points import Point, describe
 from rllib_models.runs.results import RETURN, STEPS
 from rllib_models.training import old_keys
+from rllib_models.training.config import TeamConfig
 
 
 def check_all(experiments: Iterable[Experiment], ray_options: RayOptions) -> None:
@@ -115,6 +116,9 @@ def _mistakes_in_trial(
     if whole:
         with mistakes.gathering("config"):
             _fitting_memory(params, whole, ray_options)
+        if isinstance(whole, TeamConfig):
+            with mistakes.gathering():
+                whole.check_sides()
     mistakes += _mistakes_in_metrics(experiment, params, reported, complete=whole is not None)
     return mistakes
 
@@ -170,6 +174,8 @@ def _mistakes_in_metrics(
         used.append(("checkpoint_config.checkpoint_score_attribute", score))
     given = [settings.config.get(key) for key in ("callbacks", "callbacks_class")]
     has_callbacks = not all(map(old_keys.is_empty, given))
+    if complete and any(name not in reported for _, name in used):
+        reported = [*reported, *trial_config.keys_found_in_play(params)]
     for key, name in used:
         # What stock learners and users' callbacks report shows only once they run.
         stock_learner = name.startswith("learners/") and params["run"] in stock.ALGORITHMS

@@ -119,14 +119,19 @@ def prepare(
 
 
 def as_resumed(experiment: Experiment) -> Experiment:
-    """The experiment to check. A run with checkpoints of its own may outlive that of `restore`."""
-    if experiment.mistakes or experiment.settings.restore is None:
+    """The experiment to check, given that its run goes on from checkpoints of its own.
+
+    Such a run may outlive the checkpoint of `restore`, and keeps the sides with which it began.
+    """
+    if experiment.mistakes:
         return experiment
     with suppress(UsageError):  # The checks, or resuming itself, will say what is wrong.
         user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
         run, _ = find_run(experiment)
-        if run and any(trial.checkpoints() for trial in run.trials.values()):
-            settings = experiment.settings.model_copy(update={"restore": None})
+        for trial in (t for t in run.trials.values() if t.checkpoints()) if run else ():
+            one = not trial.settings() and defaults.changed_defaults(trial).get("sides")
+            config = experiment.settings.config | ({"sides": one} if one else {})
+            settings = experiment.settings.model_copy(update={"restore": None, "config": config})
             return dataclasses.replace(experiment, settings=settings)
     return experiment
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from collectgame.from_pettingzoo import AdaptedGame
-from collectgame.to_pettingzoo import ParallelGame
+from collectgame.adapters.from_pettingzoo import AdaptedGame
+from collectgame.adapters.to_pettingzoo import ParallelGame
 from rllib_models import saved
 from rllib_models.play.evaluation import Evaluation, evaluate
 from rllib_models.play.loop import Episodes
@@ -65,7 +65,9 @@ def play_live(team: Team, request: Request) -> None:
     """Play one episode in the game's own window."""
     env = team.make_env(render_mode="human")
     try:
-        game = env.game if isinstance(env, ParallelGame) else AdaptedGame([env], "", {})
+        game = team.line_up(
+            env.game if isinstance(env, ParallelGame) else AdaptedGame([env], "", {})
+        )
         game.reset(request.seed)
         actor = team.make_actor(1, request.seed)
         for _ in Episodes(game, actor, request.epsilon, request.explore):

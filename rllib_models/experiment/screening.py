@@ -15,7 +15,11 @@ from rllib_models.training.algorithms import TEAM_ALGORITHMS, team_algorithm
 
 ALGORITHMS = (*TEAM_ALGORITHMS, *stock_keys.ALGORITHMS)
 PER_MODULE = "algorithm_config_overrides_per_module"
-_TEAM_MODEL: Keys = {"custom_model": str | None, "custom_model_config": stock_keys.Mapping}
+_TEAM_MODEL: Keys = {
+    "custom_model": str | None,
+    "custom_model_config": stock_keys.Mapping,
+    "scale_observations": bool | None,
+}
 _OPTIONAL = (
     "env_config",
     "model",
@@ -29,6 +33,12 @@ _ELSEWHERE = {
     ("APPO", "learner_queue_size"): "Use circular_buffer_num_batches.",
     ("TeamDQN", "num_atoms"): "For a distribution of returns, use run: TeamIQN.",
     ("DQN", "num_atoms"): "A team's DQN head has no atoms. Use run: TeamIQN.",
+    **{(run, "mixer"): "Use run: TeamDQN." for run in ("TeamPPO", *stock_keys.ALGORITHMS)},
+    **{
+        (run, key): "Use run: TeamPPO or TeamDQN."
+        for run in stock_keys.ALGORITHMS
+        for key in ("sides", "others", "share_weights")
+    },
 }
 
 

@@ -74,7 +74,12 @@ def result_keys(config: AlgorithmConfig) -> list[str]:
 def default_model_spaces(settings: Mapping[str, Any]) -> tuple[Box, gymnasium.Space, bool]:
     """What a default model observes and does, and whether the observations must be flattened."""
     with closing(make_env(settings["env"], settings.get("env_config", {}))) as game:
-        [agent] = game.possible_agents
+        agent, *others = game.possible_agents
+        if others:
+            raise UsageError(
+                f"run: {settings['env']} has {1 + len(others)} players, and RLlib's default model "
+                "plays one. Use TeamPPO or TeamDQN."
+            )
         observations, actions = game.observation_space(agent), game.action_space(agent)
     if isinstance(observations, Box):
         return observations, actions, False

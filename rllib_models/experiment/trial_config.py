@@ -10,11 +10,14 @@ from ray.rllib.algorithms.registry import ALGORITHMS as RLLIB_ALGORITHMS
 
 from collectgame import registry
 from collectgame.collect.settings import CollectSettings
+from collectgame.random_play import random_play
 from collectgame.settings import Mistakes, UsageError, shown, suggest
 from collectgame.tracking.scenario import load_scenario
 from rllib_models.experiment import screening, stock
 from rllib_models.experiment.renames import Renamed
 from rllib_models.experiment.translation import translated
+from rllib_models.learning.lineup import likely_sides
+from rllib_models.runs.locate import find_team
 from rllib_models.training import old_keys
 from rllib_models.training.algorithms import team_algorithm
 
@@ -51,6 +54,10 @@ def sound_params(settings: Mapping[str, Any], folder: Path) -> Renamed:
     for section in sections.values():
         if key := _FILE_KEYS.get(section.get("env", today["env"])):
             _take_in_file(section.get("env_config", {}), key, folder)
+    if (others := today.get("others", "random")) != "random":
+        del today["others"]
+        with mistakes.gathering("config.others"):
+            today["others"] = _team_file(others, folder)
     return params
 
 
@@ -85,6 +92,17 @@ def result_keys(params: Mapping[str, Any], config: AlgorithmConfig) -> list[str]
     return [*own, "training_iteration", "time_total_s"]
 
 
+def keys_found_in_play(params: Mapping[str, Any]) -> list[str]:
+    """The results that come of a user's game's infos, and of sides that it does not declare."""
+    env, env_config = params["env"], params.get("env_config", {})
+    if env in registry.OWN_GAMES or not screening.trains_team(params["run"], params):
+        return []
+    names = [f"{name}{end}" for name in random_play(env, env_config).infos for end in ("", "_sum")]
+    names += [f"{side}_return" for side in likely_sides(env, env_config, params.get("sides")) or ()]
+    groups = ["", *(["evaluation/"] if params.get("evaluation_interval") else [])]
+    return [f"{group}env_runners/{name}_mean" for group in groups for name in names]
+
+
 def _algorithm_name(given: Any) -> str:
     names = screening.ALGORITHMS
     if isinstance(given, str) and ":" in given and team_algorithm(given):
@@ -111,6 +129,14 @@ def _read_game_name(section: dict[str, Any], where: str, mistakes: Mistakes) -> 
             if not registry.gymnasium_id(name) and ":" in name:
                 registry.import_object(name)
             section["env"] = name
+
+
+def _team_file(others: str, folder: Path) -> str:
+    """Workers have another working directory, and a run's newest team may change meanwhile."""
+    if others.lower() == "random":
+        return "random"
+    file = find_team(beside if (beside := folder / others).exists() else others)
+    return str(file) if "://" in others else str(Path(file.path).resolve())
 
 
 def _take_in_file(env_config: dict[str, Any], key: str, folder: Path) -> None:

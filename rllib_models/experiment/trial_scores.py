@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from collectgame.registry import EXAMPLES
 from collectgame.settings import UsageError
 from rllib_models.experiment import inputs, scoring
 from rllib_models.experiment.definition import Experiment
@@ -79,5 +80,6 @@ class TrialScores:
 
 def modules_of(experiment: Experiment, trial: TrialRecord) -> list[str]:
     """The user's modules that must be named in order to load the trial's team."""
-    named = inputs.modules_named([trial.params["env"], trial.params.get("model")])
+    env = None if trial.params["env"] in EXAMPLES else trial.params["env"]
+    named = inputs.modules_named([env, trial.params.get("model")])
     return list(dict.fromkeys([*experiment.settings.imports, *named]))

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from collectgame.settings import Settings, UsageError
 from rllib_models.explain import positional
+from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.budgets import budget, probed_within
 from rllib_models.explain.decisions import Sample, sample
 from rllib_models.explain.faithfulness import Faithfulness, faithfulness
@@ -146,7 +147,7 @@ def analyse(
     scores = faithfulness(team, decisions, most, given.temperature, seed)
     skipped |= scores.skipped
     kinds = attempt("Class attention by kind", class_attention, decisions)
-    if kinds and kinds.swap is None and team.description.game.name == "collect_v0":
+    if kinds and kinds.swap is None and layouts(team)[0].channel_kinds:
         skipped["Coworkers against roamers"] = "It needs both, and one of them alone in sight."
     report = partial(on_progress, "Territories")
     territories = attempt("Territories", positional.territories, walked, *play, report)

@@ -38,7 +38,10 @@ def default_tokens(shape: tuple[int, ...], layout: Layout) -> Tokens:
     length = math.prod(shape)
     runs = np.array_split(np.arange(length), min(length, MOST_TOKENS))
     owner = np.repeat(range(len(runs)), [len(run) for run in runs]).reshape(shape)
-    labels = (f"entry {r[0]}" if len(r) == 1 else f"entries {r[0]}–{r[-1]}" for r in runs)
+    names = layout.entries or [f"entry {index}" for index in range(length)]
+    spans = "{} to {}" if layout.entries else "entries {2}–{3}"
+    ends = ((names[run[0]], names[run[-1]], run[0], run[-1]) for run in runs)
+    labels = (end[0] if end[2] == end[3] else spans.format(*end) for end in ends)
     return Tokens((len(runs),), owner, tuple(labels))
 
 

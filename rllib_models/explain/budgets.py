@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collectgame.kernel_game import KernelGame
 from collectgame.settings import UsageError
-from collectgame.tracking.game import TrackingGame
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.costs import (
     KEPT_BYTES,
@@ -28,8 +26,6 @@ from rllib_models.networks.promises import declares
 from rllib_models.play.evaluation import AT_ONCE, evaluate
 from rllib_models.play.team import Team
 
-TRACKING_FRAMES = 1400
-"""In a usual episode."""
 LONGEST_PAIRED = 500
 """In decisions. A batch costs as much as its longest episode, however few it holds."""
 SHORTEST_PAIRED = 25
@@ -66,13 +62,11 @@ def budget(team: Team, episodes: int | None, seed: int) -> Budget:
         return Budget(episodes, kept, paired, episodes, max(probed, 4 * episodes))
 
     with closing(team.make_games(1)) as game:
-        ours, length = isinstance(game, KernelGame), game.max_cycles
-        if isinstance(game, TrackingGame):
-            length = min(length or TRACKING_FRAMES, 1 + TRACKING_FRAMES // game.config.frame_skip)
-    # Other people's games are stepped one by one in Python, and their length is unknown.
-    sampling, pairing = (20_000, 11_500) if ours else (2_000, 1_000)
+        batched = not game.stepped_singly
+        length = min(filter(None, (game.max_cycles, game.usual_length)), default=None)
+    sampling, pairing = (20_000, 11_500) if batched else (2_000, 1_000)
     length = length or int(evaluate(team, 1, seed).figures["episode_len"][0])
-    cut = LONGEST_PAIRED if ours and length > LONGEST_PAIRED else None
+    cut = LONGEST_PAIRED if batched and length > LONGEST_PAIRED else None
     quick = first.encoder.tokens and first.encoder.rows_per_sample == 1 and not first.core
     walking = 200_000 if quick and declares(first.encoder, "reads_packed") else 20_000
     # TarMAC sends whole observations, so a large one costs more than everything else in a pass.
@@ -86,7 +80,7 @@ def budget(team: Team, episodes: int | None, seed: int) -> Budget:
     if (each := 3 * steps // _teams_side_by_side(team)) < paired * (cut or length):
         paired = max(each // (cut or length), FEWEST_EPISODES)
         if each // paired < (cut or length):
-            cut = each // paired if ours else None
+            cut = each // paired if batched else None
             paired = paired if cut and cut >= SHORTEST_PAIRED else 0
     walked = min(max(walking // length, 8), 1000, steps // length)
     if (fitting := KEPT_BYTES // decision_bytes(team)) < AT_ONCE:

@@ -31,6 +31,7 @@ class Decisions(NamedTuple):
     alive: NDArray
     """`[decision, agent]`"""
     draws: Arrays
+    masks: Arrays
     memory: Arrays
     preferences: list[NDArray]
     """For each agent, `[decision, action]`."""
@@ -45,10 +46,15 @@ class Decisions(NamedTuple):
         """One decision in each environment, the first of which plays episode `first`."""
         forward = decision.forward
         timed = each_array(lambda x: x[0].numpy(), [forward.steps, forward.traces])
-        (observations, episode_step, alive, draws), traces = timed
+        (observations, episode_step, alive, draws, masks), traces = timed
         memory, attention = each_array(Tensor.numpy, [forward.memory, forward.attention])
-        inputs = (first + np.arange(len(alive)), observations, episode_step, alive, draws, memory)
-        return cls(*inputs, decision.preferences, attention, traces, game.snapshot())
+        inputs = (first + np.arange(len(alive)), observations, episode_step, alive, draws, masks)
+        return cls(*inputs, memory, decision.preferences, attention, traces, game.snapshot())
+
+    def legal(self, agent: int) -> NDArray:
+        """`[decision, action]`"""
+        shape = self.preferences[agent].shape
+        return self.masks["legal"][:, agent, : shape[1]] if self.masks else np.ones(shape, bool)
 
     def take(self, rows: NDArray) -> "Decisions":
         """A copy of the decisions that `rows` numbers or marks."""
@@ -56,7 +62,7 @@ class Decisions(NamedTuple):
 
     def inputs(self, rows: NDArray) -> tuple[Steps, Tensors]:
         """What the network was given for `rows`, as copies that may be edited."""
-        given = [self.observations, self.episode_step, self.alive, self.draws]
+        given = [self.observations, self.episode_step, self.alive, self.draws, self.masks]
         steps = Steps(*each_array(lambda array: torch.from_numpy(array[rows])[None], given))
         return steps, each_array(lambda array: torch.from_numpy(array[rows]), self.memory)
 
@@ -70,6 +76,8 @@ class Sample(NamedTuple):
     """The first episode in order: every decision, or every 2nd, 4th, ... of a long one."""
     actions: NDArray
     """`[step, agent, ...]`: all that was done in the first episode, which plays it again."""
+    beside: NDArray
+    """`[step, env, agent, ...]`: what was done meanwhile in the games that share its chance."""
 
 
 def sample(
@@ -82,7 +90,7 @@ def sample(
 ) -> Sample:
     """Play `episodes`, and keep up to `per_episode` decisions of each."""
     rng, first, stride = np.random.default_rng(seed), 0, 1
-    parts, figures, actions = [], [], []
+    parts, figures, actions = [], [], list[NDArray]()
     story: list[Decisions] = []
     longest = min(LONGEST_STORY, max(2, STORY_BYTES // decision_bytes(team)))
     for batch in batches(team, episodes, seed, epsilon, explore):
@@ -99,7 +107,7 @@ def sample(
                 _copy_rows(now.take(envs), kept, rows)
                 filled[rows] = True
             if first == 0 and playing[0]:
-                actions.append(decision.actions[0])
+                actions.append(decision.actions[: 1 if batch.game.independent_streams else size])
                 if step % stride == 0:
                     story.append(now.take(np.array([0])))
                 if len(story) > longest:
@@ -108,7 +116,8 @@ def sample(
         figures.append(batch.figures)
         first += size
     drawn = parts[0] if len(parts) == 1 else Decisions(*joined(parts))
-    return Sample(drawn, joined(figures), Decisions(*joined(story)), np.array(actions))
+    done = np.array(actions)
+    return Sample(drawn, joined(figures), Decisions(*joined(story)), done[:, 0], done[:, 1:])
 
 
 def episode_means(values: NDArray, episode: NDArray) -> NDArray:

@@ -202,6 +202,7 @@ def _against_untrained(probe: Probe, rng: np.random.Generator) -> NDArray:
         for episode in np.unique(episodes):
             encoder = blueprint.build_encoder(blueprint.agents[probe.agent]).eval()
             seen = torch.from_numpy(probe.observations[episodes == episode]).float()
+            seen = probe.policy.scaled(seen)
             untrained[episodes == episode] = encoder(seen).attention.mean(1)[:, 1:].numpy()
     # An entity out of sight is masked whatever the weights, which would pass for agreement.
     return rank_correlation(untrained, probe.attention, untrained + probe.attention > 0)

@@ -14,7 +14,7 @@ from rllib_models.explain.costs import batch_size
 from rllib_models.explain.decisions import Arrays, Decisions, joined, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING
-from rllib_models.explain.skipping import NotApplicable, collect_game
+from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.policy import Policy
@@ -85,7 +85,7 @@ class ClassAttention:
 
 
 def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
-    """For the cells of the collection game, or the entities of a vector. Heads are averaged."""
+    """For the cells of a grid, or the entities of a vector. Heads are averaged."""
     if not team.blueprint.encoder_is(EDA3):
         raise NotApplicable("Only eDA3 has class attention.")
     weights: Arrays = {}
@@ -98,7 +98,7 @@ def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
         if layout.entities:
             members = _entities_by_kind(seen, layout)
         else:
-            kinds = _channel_kinds(team, agent, layout)
+            kinds = _channel_kinds(layout)
             members = _cells_by_kind(seen, kinds)
             swap[:, rows, index] = _coworker_minus_roamer(policy, seen, kinds)
         attention = mean_heatmaps(policy, seen)
@@ -130,21 +130,23 @@ def batched_heatmaps(policy: Policy, observations: NDArray) -> dict[str, Heatmap
     return {kind: Heatmap(*arrays) for kind, arrays in maps.items()}
 
 
-def _channel_kinds(team: Team, agent: str, layout: Layout) -> NDArray:
-    game = collect_game(team, "The game does not say what kinds of thing its cells hold.")
+def _channel_kinds(layout: Layout) -> NDArray:
+    if not layout.channel_kinds:
+        raise NotApplicable("The game's layout does not say what kinds of thing its cells hold.")
     if layout.patch_size > 1:
         raise NotApplicable(
             f"A patch of {layout.patch_size} × {layout.patch_size} cells holds several kinds of "
             "thing at once. Use a team with the local view."
         )
-    return np.array(game.channel_kinds(agent))
+    return np.array(layout.channel_kinds)
 
 
 def _cells_by_kind(observations: NDArray, kinds: NDArray) -> Arrays:
     """For each kind, `[n, token]`: the cells that hold it and nothing else."""
     held = observations.reshape(len(observations), -1, len(kinds)) != 0
     count = held.sum(-1)
-    alone = {kind: held[..., kinds == kind].any(-1) & (count == 1) for kind in CELL_KINDS}
+    named = dict.fromkeys([*CELL_KINDS, *kinds.tolist()])
+    alone = {kind: held[..., kinds == kind].any(-1) & (count == 1) for kind in named}
     return alone | {"floor": count == 0}
 
 

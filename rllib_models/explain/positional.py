@@ -1,6 +1,7 @@
 """Positional attention beside where agents go and what they saw: the paper's Figures 5 to 8."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.costs import HISTORY_TEAM_BYTES
 from rllib_models.explain.ranks import rank_correlation
-from rllib_models.explain.skipping import NotApplicable, collect_game
+from rllib_models.explain.skipping import NotApplicable
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.metering import weight_bytes
 from rllib_models.play.evaluation import batches
@@ -25,8 +26,8 @@ class Territories:
     """`[row, column]`"""
     visits: NDArray
     """`[agent, row, column]`: steps that ended on each cell."""
-    collected: NDArray
-    """`[agent, row, column]`: objects taken there."""
+    collected: NDArray | None
+    """`[agent, row, column]`: objects taken there, in a game that has any."""
     positional: list[NDArray] | None
     """For each agent, `[head, row, col]`, if the encoder is eDA3."""
     correlation: NDArray | None
@@ -70,34 +71,48 @@ def territories(
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Territories:
     """Figures 5 and 6: where each collector walks and collects."""
-    game = collect_game(team, "Only collect_v0 has a map to walk and collect on.")
+    with closing(team.make_games(1)) as game:
+        grid, layout = game.grid, game.layout(team.agents[0])
+    if grid is None:
+        raise NotApplicable("The game has no map to walk and collect on.")
     if not episodes:
         raise NotApplicable("It takes long for a team of this size. Give --episodes to run it.")
-    visits, collected = np.zeros((2, len(team.agents), *game.board.walls.shape), np.int64)
+    visits, collected = np.zeros((2, len(team.agents), *grid.walls.shape), np.int64)
 
-    def count(batch: Episodes) -> None:
-        # These episodes all end together, so no game restarts before its last step is counted.
+    def count(batch: Episodes, counted: NDArray) -> None:
+        """Where the agents marked in `counted`, `[env, agent]`, ended their last step."""
         if batch.outcome is not None and (cells := batch.game.positions()) is not None:
-            where = (np.arange(len(team.agents)), cells[..., 0], cells[..., 1])
+            where = (counted.nonzero()[1], *cells[counted].T)
             np.add.at(visits, where, 1)
-            np.add.at(collected, where, batch.outcome.measures["objects_collected"])
-            on_progress(visits[0].sum() / (episodes * game.config.max_cycles))
+            if grid.collected:
+                np.add.at(
+                    collected, where, batch.outcome.measures[grid.collected][counted].astype(int)
+                )
 
+    done = 0
     for batch in batches(team, episodes, seed, epsilon, explore):
-        for _ in batch:
-            count(batch)
-        count(batch)
+        acted = batch.alive
+        for step, (_, playing) in enumerate(batch):
+            # A game that ends before the others starts again at once, so its last step is missed.
+            count(batch, acted & playing[:, None])
+            acted = batch.alive & playing[:, None]
+            share = max(1 - playing.mean(), step / (batch.game.max_cycles or np.inf))
+            on_progress((done + share * len(playing)) / episodes)
+        count(batch, acted)
+        done += len(acted)
 
-    positional = positional_attention(team) if team.blueprint.encoder_is(EDA3) else None
+    grids = all(len(agent.shape) == 3 for agent in team.blueprint.agents)
+    positional = positional_attention(team) if grids and team.blueprint.encoder_is(EDA3) else None
     correlation = None
-    if positional and game.config.view == "relative":
+    whole_map = all(agent.shape[:2] == grid.walls.shape for agent in team.blueprint.agents)
+    if positional and whole_map and not layout.follows_agent:
         tokens = team.network.policies[0].encoder.tokens
         assert tokens
         walked = [np.bincount(tokens.owner[..., 0].ravel(), own.ravel()) for own in visits]
         attended = [heads.mean(0).ravel() for heads in positional]
         correlation = rank_correlation(np.array(attended), np.array(walked))
-    walls = game.board.walls
-    return Territories(team.agents, episodes, walls, visits, collected, positional, correlation)
+    taken = collected if grid.collected else None
+    return Territories(team.agents, episodes, grid.walls, visits, taken, positional, correlation)
 
 
 def experience(team: Team) -> Experience:

@@ -12,6 +12,7 @@ from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import background, default_tokens
 from rllib_models.explain.costs import ENTRIES_AT_ONCE, FLAGS_AT_ONCE, batch_size
 from rllib_models.explain.decisions import Decisions
+from rllib_models.networks.heads import masked
 from rllib_models.play.team import Team
 
 GRADIENT_STEPS = 16
@@ -26,7 +27,10 @@ def usual_temperature(team: Team, decisions: Decisions) -> float:
     """
     if team.blueprint.head.is_policy:
         return 1.0
-    spreads = [q[decisions.alive[:, i]].std(-1) for i, q in enumerate(decisions.preferences)]
+    spreads = [
+        q.std(-1, where=decisions.legal(i))[decisions.alive[:, i]]
+        for i, q in enumerate(decisions.preferences)
+    ]
     return float(f"{np.median(np.concatenate(spreads)):.2g}") or 1.0
 
 
@@ -111,6 +115,9 @@ class Probe:
             own_part(slots[:, self.agent], self.policy.shape)[:] = observations
             result = self.team.network(steps._replace(observations=slots[None]), memory)
             preferences = result.preferences[self.agent]
+        if self.decisions.masks:
+            legal = self.decisions.legal(self.agent)[rows]
+            preferences = masked(preferences, torch.from_numpy(legal))
         real = torch.from_numpy(self.decisions.preferences[self.agent][rows])
         return self.policy.head.support(preferences, real, self.temperature)
 

@@ -48,7 +48,15 @@ class _Games(BatchedGame):
 
     def __init__(self, parts: Sequence[BatchedGame]) -> None:
         self.parts, self.num_envs = parts, len(parts) * parts[0].num_envs
-        for name in ("agents", "measures", "action_spaces", "summarize"):
+        for name in (
+            "name",
+            "agents",
+            "sides",
+            "measures",
+            "measured",
+            "action_spaces",
+            "summarize",
+        ):
             setattr(self, name, getattr(parts[0], name))
 
     def restart(self, which: Mask) -> None:
@@ -64,22 +72,23 @@ class _Games(BatchedGame):
     def positions(self) -> NDArray | None:
         return joined([part.positions() for part in self.parts])
 
-    def frame(self, env: int = 0) -> NDArray[np.uint8]:
-        part, own = divmod(env, self.parts[0].num_envs)
-        return self.parts[part].frame(own)
+    def legal(self) -> Mask | None:
+        return joined([part.legal() for part in self.parts])
 
     def close(self) -> None:
         for part in self.parts:
             part.close()
 
-    def _seed(self, seeds: NDArray[np.uint64]) -> None:
+    def seed(self, seeds: NDArray[np.uint64]) -> None:
         for part in self.parts:
-            part._seed(seeds[: part.num_envs])
-            part._started = True
+            part.start(seeds[: part.num_envs])
 
-    def _advance(self, actions: NDArray) -> Outcome:
+    def play(self, actions: NDArray) -> Outcome:
         pairs = zip(self.parts, np.split(actions, len(self.parts)), strict=True)
-        return Outcome(*joined([part._advance(own) for part, own in pairs]))
+        return Outcome(*joined([part.advance(own)._replace(infos={}) for part, own in pairs]))
+
+    def _completed(self, outcome: Outcome) -> Outcome:
+        return outcome
 
 
 class _Listeners(Actor):
@@ -105,7 +114,13 @@ class _Listeners(Actor):
             self.replaced = np.pad(others, ((len(plain), 0), (0, 0)))
             self.memory = self.network.initial_memory(len(self.envs))
 
-    def steps(self, observations: NDArray, alive: NDArray, positions: NDArray | None) -> Steps:
+    def steps(
+        self,
+        observations: NDArray,
+        alive: NDArray,
+        positions: NDArray | None,
+        legal: NDArray | None = None,
+    ) -> Steps:
         count = len(self.parts)
         places = [None] * count if positions is None else np.split(positions, count)
         pairs = zip(self.parts, places, strict=True)
@@ -113,7 +128,7 @@ class _Listeners(Actor):
         # A variant without noise draws none.
         blanks = {name: torch.zeros_like(draw) for own in drawn for name, draw in own.items()}
         draws = {name: torch.cat([(blanks | own)[name] for own in drawn])[None] for name in blanks}
-        return super().steps(observations, alive, positions)._replace(draws=draws)
+        return super().steps(observations, alive, positions, legal)._replace(draws=draws)
 
     def draw(self, sampler: Callable, *shape: int) -> NDArray:
         """All variants explore alike, or luck would show as an effect of the channel."""

@@ -1,18 +1,20 @@
-"""Situations of the collection game that a user draws as text: the paper's Figure 4."""
+"""Situations on a map that a user draws as text: the paper's Figure 4."""
 
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from string import digits
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
-from collectgame.collect.game import CollectGame
+from collectgame.layout import Grid, Layout
 from collectgame.settings import Settings, UsageError, suggest
 from collectgame.yaml_file import read_yaml
-from rllib_models.explain.skipping import NotApplicable, collect_game
+from rllib_models.explain.skipping import NotApplicable
 from rllib_models.play.team import Heatmap, Team, heatmaps, split
 
 PAPER_CASES = tuple(sorted((Path(__file__).parent / "cases").glob("*.yaml")))
@@ -65,6 +67,9 @@ class Staged:
     kinds: tuple[str, ...]
     """What each channel is to the observer."""
     action: int
+    action_name: str
+    move: tuple[int, int]
+    """The action's (down, right)."""
     preferences: NDArray
     """`[action]`: action values or logits."""
     heatmaps: dict[str, Heatmap]
@@ -80,21 +85,27 @@ def read_situation(path: str | os.PathLike[str]) -> Situation:
 
 def stage(team: Team, situation: Situation) -> Staged:
     """Put a fresh team into `situation`. Whoever is not drawn is taken off the map."""
-    game = collect_game(team, "Situations are staged in collect_v0, and this is another game.")
-    if (agent := situation.observer) not in team.agents:
-        raise UsageError(f"observer: there is no {agent!r}. {suggest(agent, team.agents)}")
-    index, policy = team.agents.index(agent), team.policy(agent)
-    game.reset(0)
-    cell = situation.at or _open_ground(team, game, situation)
-    things = {
-        (cell[0] + down, cell[1] + right): mark
-        for (down, right), mark in situation.marks().items()
-        if mark != FLOOR
-    }
-    game.stage(_cast(game, index, things), [at for at, mark in things.items() if mark == OBJECT])
-
-    observations, actor = game.observe(), team.make_actor(1, 0)
-    decision = actor.decide(actor.steps(observations, game.alive(), game.positions()))
+    with closing(team.make_games(1)) as game:
+        if (grid := game.grid) is None or grid.regions is None:
+            raise NotApplicable(
+                "Situations are staged on a map, as collect_v0's. This game has none."
+            )
+        if (agent := situation.observer) not in team.agents:
+            raise UsageError(f"observer: there is no {agent!r}. {suggest(agent, team.agents)}")
+        index, policy, layout = team.agents.index(agent), team.policy(agent), game.layout(agent)
+        game.reset(0)
+        cell = situation.at or _open_ground(team, grid, layout, situation)
+        things = {
+            (cell[0] + down, cell[1] + right): mark
+            for (down, right), mark in situation.marks().items()
+            if mark != FLOOR
+        }
+        objects = [at for at, mark in things.items() if mark == OBJECT]
+        game.stage(_cast(team.agents, grid, index, things), objects)
+        observations, actor = game.observe(), team.make_actor(1, 0)
+        steps = actor.steps(observations, game.alive(), game.positions(), game.legal())
+    decision = actor.decide(steps)
+    action = int(decision.actions[0, index])
     attention, tokens = decision.forward.attention[index], policy.encoder.tokens
     if attention is None or tokens is None or len(tokens.shape) != 2:
         raise NotApplicable(f"{team.blueprint.encoder} has no attention over the grid to show.")
@@ -104,18 +115,21 @@ def stage(team: Team, situation: Situation) -> Staged:
         agent,
         cell,
         observations[0, index],
-        game.channel_kinds(agent),
-        int(decision.actions[0, index]),
+        layout.channel_kinds,
+        action,
+        layout.actions[action],
+        grid.moves[action],
         decision.preferences[index][0],
         {kind: Heatmap(h.weights[0], h.on_saliency[0]) for kind, h in found.items()},
         int((tokens.owner[0, :, 0] == 0).sum()),
     )
 
 
-def _open_ground(team: Team, game: CollectGame, situation: Situation) -> tuple[int, int]:
+def _open_ground(team: Team, grid: Grid, layout: Layout, situation: Situation) -> tuple[int, int]:
     """Where the drawing fits the observer's regions, nearest to where it usually stands."""
+    assert grid.regions is not None
     index = team.agents.index(situation.observer)
-    region = {(row, column) for row, column in np.argwhere(game.board.regions[index]).tolist()}
+    region = {(row, column) for row, column in np.argwhere(grid.regions[index]).tolist()}
     offsets = situation.marks()
     fits = [(r, c) for r, c in sorted(region) if all((r + i, c + j) in region for i, j in offsets)]
     if not fits:
@@ -123,26 +137,26 @@ def _open_ground(team: Team, game: CollectGame, situation: Situation) -> tuple[i
             f"The drawing of {situation.title!r} fits nowhere in the regions of "
             f"{situation.observer}. Draw a smaller one, or place it with `at: [row, column]`."
         )
-    usual = game.board.starts[index]
+    usual: Any = grid.starts[index]
     counts = team.observation_counts.get(situation.observer)
-    if counts is not None and game.config.view == "relative":
-        stood = counts[..., index] * game.board.regions[index]
+    if counts is not None and not layout.follows_agent:
+        stood = counts[..., layout.channel_kinds.index("self")] * grid.regions[index]
         usual = np.unravel_index(stood.argmax(), stood.shape) if stood.any() else usual
     return min(fits, key=lambda cell: float(np.linalg.norm(np.subtract(cell, usual))))
 
 
 def _cast(
-    game: CollectGame, observer: int, things: dict[tuple[int, int], str]
+    agents: tuple[str, ...], grid: Grid, observer: int, things: dict[tuple[int, int], str]
 ) -> dict[str, tuple[int, int] | None]:
     """The cell of everyone in the game. Coworkers who share the observer's region come first."""
-    cells: dict[str, tuple[int, int] | None] = dict.fromkeys(game.agents + game.roamers)
-    homes = game.map.homes
+    cells: dict[str, tuple[int, int] | None] = dict.fromkeys(agents + grid.roamers)
+    homes = grid.homes
     kin_first = sorted(range(len(homes)), key=lambda other: homes[other] != homes[observer])
     parts = {
-        OBSERVER: [game.agents[observer]],
-        **{str(number): [name] for number, name in enumerate(game.agents[:10])},
-        COWORKER: [game.agents[other] for other in kin_first],
-        ROAMER: list(game.roamers),
+        OBSERVER: [agents[observer]],
+        **{str(number): [name] for number, name in enumerate(agents[:10])},
+        COWORKER: [agents[other] for other in kin_first],
+        ROAMER: list(grid.roamers),
     }
     for mark in (OBSERVER, *digits, COWORKER, ROAMER):
         for cell in (at for at, drawn in things.items() if drawn == mark):
@@ -150,8 +164,8 @@ def _cast(
             if not free:
                 raise NotApplicable(
                     f"The situation draws more of {mark!r} than the game can supply. It has "
-                    f"{len(game.agents)} collectors, counting the observer, and "
-                    f"{len(game.roamers)} roamers."
+                    f"{len(agents)} collectors, counting the observer, and "
+                    f"{len(grid.roamers)} roamers."
                 )
             cells[free[0]] = cell
     return cells

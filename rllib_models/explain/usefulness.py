@@ -94,8 +94,7 @@ def usefulness(
             "The team is too large to play under every channel at once. Score one at a time, as "
             "with `rllib evaluate --set channel.dropout=1`."
         )
-    shorter = {"env_config": {"max_cycles": cut} if cut else {}}
-    team = team.under(shorter)
+    team = team.cut_to(cut)
     talks = len(team.agents) > 1
     own = {name: getattr(link.conditions, name) for name in ("noise", "dropout")[: 1 + talks]}
     loud = max(1.0, 2 * link.conditions.noise)  # a hidden message lies within ±1
@@ -117,7 +116,7 @@ def usefulness(
     returns["noised"] = curves["noise"][loud]
     if silent:
         check_silent(team, silent)
-        returns[SILENT] = evaluate(silent, *terms, shorter).figures["episode_return"]
+        returns[SILENT] = evaluate(silent.cut_to(cut), *terms).figures["episode_return"]
     return Usefulness(returns, {k: dict(sorted(c.items())) for k, c in curves.items()}, own, cut)
 
 

@@ -17,6 +17,7 @@ from rllib_models.learning.recording import Recording
 from rllib_models.learning.settings import TeamSettings, value_at
 from rllib_models.learning.state import restore, state_of
 from rllib_models.networks.blueprint import Blueprint
+from rllib_models.networks.calibration import scalings
 from rllib_models.networks.policy import Policy
 from rllib_models.networks.promises import users_classes
 
@@ -42,16 +43,19 @@ class Learner:
     ) -> None:
         """`policies` holds those of the agents that own one. `game` is open only for this call."""
         self.settings, self.blueprint, self.policies = settings, blueprint, policies
-        self.optimizer = TeamOptimizer(policies, self.make_optimizer)
+        for owner, scaling in scalings(blueprint, game).items():
+            policies[owner].scaler.set(*scaling)  # type: ignore[union-attr]
+        self.optimizer = TeamOptimizer(policies, self.make_optimizer, self.other_parameters())
         self.network, self.users = blueprint.connect(policies), blueprint.users
-        added = users_classes(type(self))
-        self.overrides = {n for c in added for n, x in vars(c).items() if inspect.isfunction(x)}
+        self.overrides = self.users_methods()
         """The methods that are a user's own."""
         # An update of the user's own may do anything to weights and gradients, at any moment.
         self.network.keeps_stacks = self.overrides <= {
             "__init__",
             "loss",
             "targets",
+            "predict",
+            "errors",
             "make_optimizer",
         }
         self.device = next(self.network.parameters()).device
@@ -67,6 +71,14 @@ class Learner:
             dict.fromkeys(x for base in cls.__mro__[::-1] for x in vars(base).get(kind, ()))
         )
 
+    @classmethod
+    def users_methods(cls) -> set[str]:
+        return {n for c in users_classes(cls) for n, x in vars(c).items() if inspect.isfunction(x)}
+
+    @classmethod
+    def check(cls, settings: Any) -> None:
+        """Raise a `UsageError` for settings that it cannot honour."""
+
     @staticmethod
     def record(play: Recording, length: int, epsilon: float, sample: bool) -> Any:
         """Play `length` steps of every game on a runner, and return what `learn` needs of them."""
@@ -75,6 +87,10 @@ class Learner:
     def learn(self, experience: Sequence[Any], steps: int) -> None:
         """Take in what the runners recorded. `steps` have been played, these included."""
         raise NotImplementedError
+
+    def other_parameters(self) -> list[Tensor]:
+        """What is trained beside the policies. `make_optimizer` gets them last."""
+        return []
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         """For all policies' parameters. Its first group's learning rate then follows `lr`."""
@@ -102,7 +118,7 @@ class Learner:
             scales.append(1 / max(len(own), norm / limit) if own else None)
         self.optimizer.step(value_at(self.settings.lr, steps), scales)
 
-    def note(self, agents: Any = slice(None), counts: Any = 1, **measures: Tensor | float) -> None:
+    def note(self, agents: Any = slice(None), counts: Any = 1, **measures: Any) -> None:
         """Add to each measure's mean one number for each of `agents` that `counts`."""
         for name, values in measures.items():
             self._notes[name][0, agents] += (

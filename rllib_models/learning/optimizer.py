@@ -16,8 +16,12 @@ ENTRY_BY_ENTRY = (optim.Adam, optim.AdamW, optim.RMSprop, optim.SGD)
 
 class TeamOptimizer:
     def __init__(
-        self, policies: Mapping[str, Policy], make: Callable[[list[Tensor]], optim.Optimizer]
+        self,
+        policies: Mapping[str, Policy],
+        make: Callable[[list[Tensor]], optim.Optimizer],
+        beside: Sequence[Tensor] = (),
     ) -> None:
+        """`beside` are parameters that belong to no policy."""
         self.names: dict[Tensor, tuple[str, str]] = {
             weights: (owner, name)
             for owner, policy in policies.items()
@@ -33,16 +37,16 @@ class TeamOptimizer:
         self._addresses = list(map(Tensor.data_ptr, self.places))
         self.attach()
 
-        self.optimizer = make(list(self.names))
+        self.optimizer = make([*self.names, *beside])
         if type(self.optimizer) in ENTRY_BY_ENTRY and len(self.optimizer.param_groups) == 1:
             group = self.optimizer.param_groups[0]
-            if group["params"] and set(group["params"]) == set(self.names):
-                group["params"] = [*self.vectors, *self.loose]
+            if group["params"] and set(group["params"]) == {*self.names, *beside}:
+                group["params"] = [*self.vectors, *self.loose, *beside]
         groups = self.optimizer.param_groups
         self.rates = [group["lr"] / groups[0]["lr"] if groups[0]["lr"] else 1 for group in groups]
         stepped = [x for group in groups for x in group["params"] if x not in self.vectors]
         self.extra = [weights for weights in stepped if weights not in self.names]
-        """What `make` has added to the policies' parameters. It is not clipped."""
+        """All that is stepped beside the policies' parameters. It is not clipped here."""
         self.names |= {weights: ("", str(i)) for i, weights in enumerate(self.extra)}
         self.owned: dict[str, list[Tensor]] = {owner: [] for owner in policies}
         for weights in (*self.vectors, *self.loose):

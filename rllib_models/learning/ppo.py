@@ -33,6 +33,8 @@ class Rollout(NamedTuple):
     rewards: Tensor
     terminated: Tensor
     truncated: Tensor
+    waiting: Tensor
+    """Who sat out the step, and was still to be paid for its last move."""
 
 
 class Minibatch(NamedTuple):
@@ -44,6 +46,8 @@ class Minibatch(NamedTuple):
     log_probs: Tensor
     advantages: Tensor
     returns: Tensor
+    valued: Tensor
+    """Who acted or sat out. The critic learns the value of both."""
 
 
 class PPOLearner(Learner):
@@ -53,11 +57,10 @@ class PPOLearner(Learner):
     @staticmethod
     @torch.no_grad()
     def record(play: Recording, length: int, epsilon: float, sample: bool) -> Rollout:
-        memory, reads_state = play.actor.memory, play.actor.blueprint.head.state_size
+        memory = play.actor.memory
 
         def state() -> Tensor:
-            held = play.game.state() if reads_state else np.zeros((play.game.num_envs, 0))
-            return torch.from_numpy(held).float().reshape(1, len(held), reads_state)
+            return torch.from_numpy(play.state()[None])
 
         def look_ahead() -> Tensor:
             return critic_values(play.actor.forward(play.inputs()), state())
@@ -65,22 +68,20 @@ class PPOLearner(Learner):
         passes, states, columns, cut_values = [], [], [], {}
         for t in range(length):
             states.append(state())
-            decision = play.decide(epsilon, sample)
+            waiting, decision = play.waiting, play.decide(epsilon, sample)
             outcome, _ = play.advance(decision)
             if outcome.truncated.any():
                 cut_values[t] = look_ahead()[0]
             play.restart(outcome.finished)
             passes.append(decision.forward._replace(attentions=[], exchange=None))
-            columns.append(
-                (decision.choices, outcome.rewards, outcome.terminated, outcome.truncated)
-            )
+            columns.append((decision.choices, *outcome[:3], waiting))
 
         choices, *results = (torch.from_numpy(np.array(x)) for x in zip(*columns, strict=True))
         whole = TeamPass.over_time(passes)
         values = critic_values(whole, torch.cat(states))
         next_values = torch.cat([values[1:], look_ahead()])
         for t, value in cut_values.items():
-            next_values[t] = value.where(results[-1][t], next_values[t])
+            next_values[t] = value.where(results[2][t], next_values[t])
         log_probs, _ = evaluate_actions(whole, choices)
         played = whole.steps, memory, torch.cat(states), choices
         return Rollout(*played, log_probs, values, next_values, *results)
@@ -113,7 +114,7 @@ class PPOLearner(Learner):
         policy_loss, entropy = _mean(surrogate, alive), _mean(entropies, alive)
         spreads = torch.stack([critic.std for critic in self._critics])
         errors = (critic_values(forward, batch.states) - batch.returns) / spreads
-        vf_loss = _mean(errors**2, alive)
+        vf_loss = _mean(errors**2, batch.valued)
 
         with torch.no_grad():
             kl = _mean(log_ratio.exp() - 1 - log_ratio, alive)
@@ -130,6 +131,9 @@ class PPOLearner(Learner):
     def _prepare(self, experience: Sequence[Rollout]) -> tuple[Minibatch, Tensors]:
         memory = _concatenate([rollout.memory for rollout in experience], 0)
         rollout = _concatenate([rollout._replace(memory={}) for rollout in experience], 1)
+        lambda_: Any = self.settings.lambda_
+        if rollout.waiting.any():  # All that comes of a wait goes back to the move before it.
+            lambda_ = torch.where(rollout.waiting.roll(-1, 0), 1.0, lambda_)
         advantages = generalized_advantages(
             rollout.rewards,
             rollout.values,
@@ -137,7 +141,7 @@ class PPOLearner(Learner):
             rollout.terminated,
             rollout.truncated,
             self.settings.gamma,
-            self.settings.lambda_,
+            lambda_,
         )
         returns, alive = advantages + rollout.values, rollout.steps.alive
         self.note(value_error=_mean(advantages.abs(), alive))
@@ -147,7 +151,7 @@ class PPOLearner(Learner):
         advantages = advantages - _mean(advantages, alive)
         advantages = advantages / (_mean(advantages**2, alive).sqrt() + 1e-8)
         recorded = rollout.steps, rollout.states, rollout.choices, rollout.log_probs
-        batch = Minibatch(*recorded, advantages, returns)
+        batch = Minibatch(*recorded, advantages, returns, alive | rollout.waiting)
         return tree.map_structure(lambda x: x.to(self.device), (batch, memory))
 
 

@@ -37,15 +37,29 @@ class Recording(Play):
         game.reset(seed)
         super().__init__(game, actor)
         self.packer, self.source, self.played = Packer(game), seed, 0
+        self.waiting = np.zeros_like(self.alive)
+        """`[env, agent]`: who has acted in this episode, has not ended, and sits out for now."""
         self._begin_fragment()
 
     def advance(self, decision: Decision) -> tuple[Outcome, dict[str, NDArray]]:
         self._decisions += self.alive.sum(0)
         count_nonzero(self._counts, self.observations.reshape(*self.alive.shape, -1), self.alive)
+        acted = self.alive
         outcome, figures = super().advance(decision)
+        if not (acted.all() and self.alive.all()):
+            going_on = (acted | self.waiting) & ~(outcome.terminated | outcome.truncated)
+            over = going_on & outcome.finished[:, None]  # It never came back.
+            self.waiting = going_on & ~over & ~self.alive
+            outcome = outcome._replace(terminated=outcome.terminated | over)
         self.played += 1
         self._episodes += [figures] if figures else []
         return outcome, figures
+
+    def state(self) -> NDArray:
+        """`[env, entry]`: the global state, with no entries if nothing reads it."""
+        size, count = self.actor.blueprint.head.state_size, self.game.num_envs
+        held = self.game.state() if size else np.zeros((count, 0))
+        return held.astype(np.float32).reshape(count, size)
 
     def fragment(self, experience: Any) -> Fragment:
         steps = (self.played - self._first) * self.game.num_envs
@@ -55,7 +69,7 @@ class Recording(Play):
 
     def get_state(self) -> dict[str, Any] | None:
         """None for a game that cannot be restored: its episodes start afresh."""
-        if (snapshot := self.game.snapshot()) is None:
+        if not self.game.resumable or (snapshot := self.game.snapshot()) is None:
             return None
         return {
             "game": to_plain(snapshot),

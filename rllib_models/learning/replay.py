@@ -19,28 +19,47 @@ NO_LINK = -1
 BYTES_AT_ONCE = 2**22
 
 
+class Rows(NamedTuple):
+    """How games stand before a decision. All but the state are `[..., agent, ...]`."""
+
+    observations: NDArray
+    """Packed."""
+    alive: NDArray
+    waiting: NDArray
+    """Who sits out, and is still to be paid for its last move."""
+    legal: NDArray
+    """With no entries in a game without masks."""
+    states: NDArray
+    """With no entries if no mixer reads it."""
+
+    def take(self, index: Any) -> "Rows":
+        return Rows(*(array[index] for array in self))
+
+
 class Transitions(NamedTuple):
-    """Consecutive steps of one runner's games, with packed observations."""
+    """Consecutive steps of one runner's games."""
 
     source: Hashable
     """Names the run of games. It changes when they are started afresh."""
     start: int
     """How many steps of that run came before."""
-    observations: NDArray
-    """`[time + 1, env, agent, n]`, after any restart."""
-    final_observations: NDArray
-    """`[finished, agent, n]`: the last of each episode that finished, in order of time and env."""
+    rows: Rows
+    """`[time + 1, env, ...]`, after any restart."""
+    final_rows: Rows
+    """`[finished, ...]`: the last of each episode that finished, in order of time and env."""
     actions: NDArray
-    """`[time, env, agent]`, as are the next three."""
+    """`[time, env, agent]`, as are the next two."""
     rewards: NDArray
-    alive: NDArray
     terminated: NDArray
     finished: NDArray
     """`[time, env]`"""
 
 
 class Sample(NamedTuple):
-    """Each `[agent, batch]`. Observations are named by their row, for `Replay.observations`."""
+    """Each `[agent, batch]`. Observations are named by their row, for `Replay.observations`.
+
+    Agents whose values are mixed have the same returns, discounts and next rows.
+    """
 
     rows: NDArray
     """`[batch]`"""
@@ -51,16 +70,20 @@ class Sample(NamedTuple):
     """Of the bootstrap: γ to the number of steps taken, or 0 after termination."""
     next_rows: NDArray
     alive: NDArray
+    """Who acted. False too while it is not yet known what came of the action."""
+    next_alive: NDArray
+    """Who has a value at the bootstrap."""
 
 
 class Replay:
-    def __init__(self, capacity: int, agents: int, packed: NDArray) -> None:
-        """`packed` is any one agent's packed observation, `[n]`."""
-        self.capacity = capacity
-        self.observations = np.zeros((capacity, agents, *packed.shape), packed.dtype)
+    def __init__(self, capacity: int, example: Rows) -> None:
+        """`example` is any one row, without a leading axis."""
+        self.capacity, agents = capacity, len(example.alive)
+        columns = Rows(*(np.zeros((capacity, *x.shape), x.dtype) for x in example))
+        self.observations, self.alive, self.waiting, self.legal, self.states = columns
+        self.legal[:] = True  # For the steps of a checkpoint that kept no masks.
         self.actions = np.zeros((capacity, agents), np.int64)
         self.rewards = np.zeros((capacity, agents), np.float32)
-        self.alive = np.zeros((capacity, agents), bool)
         self.terminated = np.zeros((capacity, agents), bool)
         # A link always points to a newer row, so its target is never overwritten first.
         self.links = np.full(capacity, NO_LINK)
@@ -71,30 +94,34 @@ class Replay:
         start, serials = self.newest.get(steps.source, (None, None))
         oldest_after = self.written + steps.finished.size + steps.finished.sum() - self.capacity
         if serials is None or start != steps.start or serials.min() < oldest_after:
-            serials = self._write(steps.observations[0])
+            serials = self._write(steps.rows.take(0))
 
         finals = 0
         for t, finished in enumerate(steps.finished):
             rows = serials % self.capacity
             self.actions[rows], self.rewards[rows] = steps.actions[t], steps.rewards[t]
-            self.alive[rows], self.terminated[rows] = steps.alive[t], steps.terminated[t]
-            serials = self._write(steps.observations[t + 1])
+            self.alive[rows], self.terminated[rows] = steps.rows.alive[t], steps.terminated[t]
+            serials = self._write(steps.rows.take(t + 1))
             following = serials.copy()
             if count := finished.sum():
-                following[finished] = self._write(steps.final_observations[finals : finals + count])
+                last = steps.final_rows.take(slice(finals, finals + count))
+                following[finished] = self._write(last)
                 finals += count
             self.links[rows] = following % self.capacity
         self.newest[steps.source] = (steps.start + len(steps.finished), serials)
 
-    def sample(self, size: int, n_step: int, gamma: float, rng: np.random.Generator) -> Sample:
-        """Uniformly from the steps held. Each agent's return ends where its own episode does."""
+    def sample(
+        self, size: int, n_step: int, gamma: float, rng: np.random.Generator, groups: Any = None
+    ) -> Sample:
+        """Uniformly from the steps held. `groups`, `[agent]`, numbers those who share a return."""
+        groups = np.arange(self.alive.shape[1]) if groups is None else groups
         rows = rng.integers(min(self.written, self.capacity), size=size)
         while (unlinked := self.links[rows] == NO_LINK).any():
             rows[unlinked] = rng.integers(min(self.written, self.capacity), size=unlinked.sum())
 
-        columns = self.links, self.alive, self.rewards, self.terminated
-        returns, discounts, next_rows = _follow(rows, n_step, np.float32(gamma), *columns)
-        return Sample(rows, self.actions[rows].T, returns, discounts, next_rows, self.alive[rows].T)
+        columns = self.links, self.alive, self.waiting, self.rewards, self.terminated
+        followed = _follow(rows, n_step, np.float32(gamma), groups, *columns)
+        return Sample(rows, self.actions[rows].T, *followed)
 
     def state_dict(self) -> dict[str, Any]:
         """Packed grids are mostly background, and shrink another tenfold in a checkpoint."""
@@ -110,12 +137,15 @@ class Replay:
                 into[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
                 filled += len(piece)
 
-    def _write(self, observations: NDArray) -> NDArray:
-        """Store `[count, agent, n]`, unlinked. Returns serial numbers, which never wrap."""
-        serials = self.written + np.arange(len(observations))
-        self.written += len(observations)
+    def _write(self, given: Rows) -> NDArray:
+        """Store `[count, ...]`, unlinked. Returns serial numbers, which never wrap."""
+        serials = self.written + np.arange(len(given.alive))
+        self.written += len(serials)
         rows = serials % self.capacity
-        self.observations[rows], self.links[rows] = observations, NO_LINK
+        for name, values in zip(Rows._fields, given, strict=True):
+            if values.size:
+                getattr(self, name)[rows] = values
+        self.links[rows] = NO_LINK
         return serials
 
 
@@ -124,20 +154,49 @@ def _follow(
     rows: NDArray,
     n_step: int,
     gamma: np.float32,
+    groups: NDArray,
     links: NDArray,
     alive: NDArray,
+    waiting: NDArray,
     rewards: NDArray,
     terminated: NDArray,
-) -> tuple[NDArray, NDArray, NDArray]:
+) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]:
+    """A return runs over `n_step` of the group's own decisions, and through any wait between."""
     shape = alive.shape[1], len(rows)
-    returns, discounts = np.zeros(shape, np.float32), np.ones(shape, np.float32)
+    returns, discounts = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
     next_rows = np.empty(shape, np.int64)
-    for agent, i in np.ndindex(shape):
-        at = rows[i]
-        for _ in range(n_step):
-            if alive[at, agent] and links[at] != NO_LINK:
-                returns[agent, i] += discounts[agent, i] * rewards[at, agent]
-                discounts[agent, i] *= np.float32(0) if terminated[at, agent] else gamma
-                at = links[at]
-        next_rows[agent, i] = at
-    return returns, discounts, next_rows
+    acted, valued = np.zeros(shape, np.bool_), np.zeros(shape, np.bool_)
+    for group in range(groups.max() + 1):
+        members = np.flatnonzero(groups == group)
+        for i, start in enumerate(rows):
+            at, total, discount, decisions, acting = start, np.float32(0), np.float32(1), 0, False
+            for agent in members:
+                next_rows[agent, i] = start
+                acting |= alive[start, agent]
+            while acting and decisions < n_step and links[at] != NO_LINK:
+                last, at = at, links[at]
+                anyone = waits = acting = False
+                for agent in members:
+                    total += discount * rewards[last, agent]
+                    anyone |= _has_value(agent, last, at, alive, waiting, terminated)
+                    waits |= waiting[at, agent]
+                    acting |= alive[at, agent]
+                discount *= gamma
+                if waits and not anyone:
+                    acting = True
+                    continue
+                decisions, acting = decisions + 1, acting and anyone
+                for agent in members:
+                    returns[agent, i], discounts[agent, i] = total, discount if anyone else 0
+                    next_rows[agent, i], acted[agent, i] = at, alive[start, agent]
+                    valued[agent, i] = _has_value(agent, last, at, alive, waiting, terminated)
+    return returns, discounts, next_rows, acted, valued
+
+
+@kernel
+def _has_value(
+    agent: int, last: int, at: int, alive: NDArray, waiting: NDArray, terminated: NDArray
+) -> bool:
+    """Whether `agent` acts on row `at`, or was cut short with that observation."""
+    playing = alive[at, agent] or alive[last, agent] or waiting[last, agent]
+    return playing and not (terminated[last, agent] or waiting[at, agent])

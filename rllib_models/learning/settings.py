@@ -17,7 +17,8 @@ from pydantic import (
 )
 
 from collectgame.batched import BatchedGame
-from collectgame.settings import Settings, UsageError, shown
+from collectgame.random_play import small_state_size
+from collectgame.settings import Settings, UsageError, checked, shown
 from rllib_models.networks.blueprint import Head
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -61,6 +62,26 @@ def value_at(schedule: Points, step: int) -> float:
     return float(np.interp(step, steps, values))
 
 
+def _as_names(value: Any) -> Any:
+    """One name needs no list, and YAML reads an agent's name 0 as a number."""
+    names = value if isinstance(value, list | tuple) else [value]
+    return [str(name) if type(name) is int else name for name in names]
+
+
+def _as_sides(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() == "one":
+        return "one"
+    if value is not None and not (isinstance(value, dict) and value):
+        raise ValueError(
+            f"{shown(value)} is not allowed. Give `one`, or each side's agents, as in "
+            "{hunters: [adversary_*], prey: [agent_*]}."
+        )
+    return value and checked(value, dict[str, Names], "")
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
+
+
 class TeamSettings(Settings):
     model_config = {"validate_default": True}
 
@@ -82,6 +103,20 @@ class TeamSettings(Settings):
     hiddens: tuple[PositiveInt, ...] = (128,)
     """The hidden layers of each stream of the head."""
     share_weights: bool = False
+    sides: Annotated[Any, BeforeValidator(_as_sides)] = None
+    """Each side's agents, by name or pattern, or "one". By default, as the game says."""
+    policies_to_train: Names | None = None
+    """Sides or agents. By default all train."""
+    others: str = "random"
+    """How the rest play: "random", or the place of a saved team."""
+
+    @model_validator(mode="after")
+    def _check_others(self) -> Self:
+        if self.others != "random" and self.policies_to_train is None:
+            raise ValueError(
+                "others: every agent trains. Name those who should in policies_to_train."
+            )
+        return self
 
     @property
     def round_size(self) -> int:
@@ -125,6 +160,8 @@ class DQNSettings(TeamSettings):
     num_steps_sampled_before_learning_starts: NonNegativeInt = 1_000
     replay_buffer_config: ReplaySettings = ReplaySettings()
     td_error_loss_fn: Literal["huber", "mse"] = "huber"
+    mixer: Literal["vdn", "qmix"] | None = None
+    """How each side's values are mixed into one. By default every agent learns by itself."""
 
     @model_validator(mode="after")
     def _check_capacity(self) -> Self:
@@ -139,7 +176,8 @@ class DQNSettings(TeamSettings):
         return self.explore * value_at(self.epsilon, steps), False
 
     def head(self, game: BatchedGame) -> Head:
-        return Head(kind="dqn", hiddens=self.hiddens, dueling=self.dueling)
+        state = small_state_size(game) if self.mixer == "qmix" else 0
+        return Head(kind="dqn", hiddens=self.hiddens, dueling=self.dueling, state_size=state)
 
 
 class IQNSettings(DQNSettings):
@@ -167,13 +205,13 @@ class PPOSettings(TeamSettings):
 
     train_batch_size: PositiveInt = 2_000
     """Steps for one update, rounded up to whole fragments."""
-    minibatch_size: PositiveInt = 1_000
+    minibatch_size: PositiveInt = 500
     """Steps of the whole team. For a recurrent team, rounded to whole sequences."""
-    num_epochs: PositiveInt = 3
+    num_epochs: PositiveInt = 4
     lambda_: Fraction = 0.9
     clip_param: PositiveFloat = 0.2
     entropy_coeff: Schedule = ((0, 0.01),)
-    vf_loss_coeff: NonNegativeFloat = 0.5
+    vf_loss_coeff: NonNegativeFloat = 2.0
     critic: Literal["own", "state"] = "own"
     """What each agent's critic reads: its own features, or the game's global state."""
 

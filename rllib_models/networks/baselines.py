@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -37,6 +37,8 @@ def dense_layers(*widths: int, activation: Activation = "relu") -> nn.Sequential
 class MLPSettings(Settings):
     hiddens: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
     activation: Activation = "relu"
+    init: Literal["orthogonal", "uniform"] = "orthogonal"
+    """Torch's own uniform weights shrink the signal at every layer, and learn more slowly."""
 
 
 class MLP(Encoder):
@@ -49,6 +51,10 @@ class MLP(Encoder):
         self.shape, self.width = shape, settings.hiddens[-1]
         widths = math.prod(shape), *settings.hiddens
         self.layers = dense_layers(*widths, activation=settings.activation)
+        for layer in self.layers:
+            if settings.init == "orthogonal" and isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+                nn.init.zeros_(layer.bias)
 
     def forward(self, observations: Tensor) -> Encoding:
         leading = observations.shape[: observations.ndim - len(self.shape)]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from collectgame.actions import ActionSpace, choice_counts
 from collectgame.batched import BatchedGame
 from collectgame.registry import import_object
 from collectgame.settings import Settings, UsageError
@@ -18,12 +19,14 @@ from rllib_models.networks.baselines import CNN, MLP
 from rllib_models.networks.channel import Channel, Conditions
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.encoder import Encoder
+from rllib_models.networks.pixels import Pixels
 from rllib_models.networks.policy import Policy
 from rllib_models.networks.relay import Flatten, Relay
+from rllib_models.networks.scaler import Scaler
 from rllib_models.networks.tarmac import TarMAC
 from rllib_models.networks.team import TeamNetwork
 
-ENCODERS: dict[str, type[Encoder]] = {"eda3": EDA3, "cnn": CNN, "mlp": MLP}
+ENCODERS: dict[str, type[Encoder]] = {"eda3": EDA3, "cnn": CNN, "mlp": MLP, "pixels": Pixels}
 CHANNELS: dict[str, type[Channel]] = {"tarmac": TarMAC, "relay": Relay}
 MODELS = ENCODERS | CHANNELS
 
@@ -49,11 +52,15 @@ class Actions(Settings):
     """Of a continuous action."""
     bounds: tuple[tuple[float | None, float | None], ...] = ()
     """Of each continuous entry, with None for no bound."""
+    parts: tuple[int, ...] = ()
+    """The choices in each part of a MultiDiscrete action. `size` is their sum."""
 
     @classmethod
-    def of(cls, space: Discrete | Box) -> Self:
+    def of(cls, space: ActionSpace) -> Self:
         if isinstance(space, Discrete):
             return cls(size=int(space.n))
+        if not isinstance(space, Box):
+            return cls(size=sum(parts := choice_counts(space)), parts=parts)
         pairs = np.stack([space.low.ravel(), space.high.ravel()], 1).tolist()
         bounds = tuple((_finite(low), _finite(high)) for low, high in pairs)
         return cls(size=len(bounds), shape=space.shape, bounds=bounds)
@@ -61,9 +68,13 @@ class Actions(Settings):
     def to_game(self, choices: NDArray) -> NDArray:
         """A head's choices as the game takes them. Where bounded, [-1, 1] spans the bounds."""
         if self.shape is None:
-            return choices
+            return self.combinations()[choices] if self.parts and choices.ndim == 1 else choices
         scale, shift, low, high = self.scaling()
         return (choices * scale + shift).clip(low, high).astype(np.float32)
+
+    def combinations(self) -> NDArray:
+        """`[combination, part]`: the actions among which Q-learning chooses."""
+        return np.indices(self.parts).reshape(len(self.parts), -1).T
 
     def scaling(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """Each `[entry]`: a continuous choice is scaled, shifted, and clipped to low and high."""
@@ -83,6 +94,20 @@ class Agent(Settings):
     encoder_config: dict[str, Any]
     encoder_defaults: dict[str, Any] = {}
     """For a subclass of one of our encoders, what it inherits."""
+    scaled: bool = False
+    """Whether a `Scaler` comes before the encoder."""
+
+    @property
+    def entity_spans(self) -> tuple[tuple[Any, ...], ...]:
+        """The kind, start, stop and flag of each entity. Policies that differ in them differ."""
+        entities = (self.encoder_defaults | self.encoder_config).get("entities")
+        known = [e for e in entities if isinstance(e, dict)] if isinstance(entities, list) else []
+        return tuple(tuple(map(e.get, ("kind", "start", "stop", "visible"))) for e in known)
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What agents must have in common to use the same weights."""
+        return self.shape, self.actions, self.scaled, self.entity_spans
 
 
 class ChannelSpec(Settings):
@@ -109,18 +134,29 @@ class Head(Settings):
     cosines: int = 0
     quantiles: int = 0
     state_size: int = 0
-    """Of the global state, if the critic reads it."""
+    """Of the global state, if a critic or a mixer reads it."""
 
     @property
     def is_policy(self) -> bool:
         """Whether it gives probabilities, and not action values."""
         return self.kind == "ppo"
 
+    def outputs(self, actions: Actions) -> int:
+        return math.prod(actions.parts) if actions.parts and not self.is_policy else actions.size
+
+    def legal_outputs(self, actions: Actions, legal: Any) -> Any:
+        """From the game's mask, `[..., choice]`, the head's. For arrays and tensors alike."""
+        if self.is_policy or not actions.parts:
+            return legal[..., : actions.size]
+        return legal[..., actions.combinations() + np.cumsum((0, *actions.parts[:-1]))].all(-1)
+
     def build(self, width: int, actions: Actions) -> heads.ActionHead:
+        if self.is_policy and actions.parts:
+            return heads.FactoredActorCritic(width, actions.parts, self.hiddens, self.state_size)
         if self.is_policy:
             cls = heads.ActorCritic if actions.shape is None else heads.GaussianActorCritic
             return cls(width, actions.size, self.hiddens, self.state_size)
-        q = heads.DQNHead(width, actions.size, self.hiddens, self.dueling)
+        q = heads.DQNHead(width, self.outputs(actions), self.hiddens, self.dueling)
         return q if self.kind == "dqn" else heads.IQNHead(q, width, self.cosines, self.quantiles)
 
 
@@ -153,6 +189,23 @@ class Blueprint(Settings):
             for owner in self.owners
         }
 
+    @property
+    def sides(self) -> list[list[int]]:
+        """The indices of each side's agents."""
+        teams = dict.fromkeys(agent.team for agent in self.agents)
+        return [[i for i, agent in enumerate(self.agents) if agent.team == t] for t in teams]
+
+    def legal_outputs(self, legal: NDArray) -> NDArray:
+        """`Head.legal_outputs` for all: `[env, agent, choice]` to `[env, agent, output]`."""
+        if self.head.is_policy or not self.agents[0].actions.parts:
+            return legal
+        widest = max(self.head.outputs(agent.actions) for agent in self.agents)
+        outputs = np.zeros((*legal.shape[:2], widest), bool)
+        for index, agent in enumerate(self.agents):
+            own = self.head.legal_outputs(agent.actions, legal[:, index])
+            outputs[:, index, : own.shape[1]] = own
+        return outputs
+
     def with_channel(self, changes: Mapping[str, Any]) -> "Blueprint":
         """The same weights under other noise, dropout, range or delay."""
         if not changes:
@@ -181,13 +234,22 @@ class Blueprint(Settings):
             )
         return values
 
+    def as_trained(self) -> dict[str, Any]:
+        """The same, without what matters only before the first step."""
+        values = self.as_given()
+        for agent in values["agents"] if self.encoder_is(MLP) else ():
+            del agent["encoder_config"]["init"]
+        return values
+
     def differences(self, other: "Blueprint") -> list[str]:
         """The parts in which two teams' weights cannot stand in for each other."""
         if self.imported != other.imported:  # The other's classes are not ours to import.
             return ["encoder" if self.encoder != other.encoder else "channel"]
-        ours, theirs = self.as_given(), other.as_given()
+        ours, theirs = self.as_trained(), other.as_trained()
         for given in (ours, theirs):
             (given["channel"] or {}).pop("conditions", None)
+            for agent in given["agents"]:
+                del agent["team"]
         return [part for part in ours if ours[part] != theirs[part]]
 
     def check_fits(self, game: BatchedGame) -> None:
@@ -209,7 +271,9 @@ class Blueprint(Settings):
             sizes = [encoder.width, max(math.prod(sender.shape) for sender in self.agents)]
             core = _built(channel.name, sizes, channel.config, channel.defaults)
         head = self.head.build((core or encoder).width, agent.actions)
-        return Policy(agent.shape, encoder, core, head)
+        return Policy(
+            agent.shape, encoder, core, head, Scaler(agent.shape) if agent.scaled else None
+        )
 
     def build_encoder(self, agent: Agent) -> Encoder:
         if self.encoder is None:
@@ -224,16 +288,18 @@ class Blueprint(Settings):
 
 
 def from_format_1(model: Mapping[str, Any]) -> dict[str, Any]:
-    """A blueprint's JSON values, from before there were users' channels and `activation`."""
+    """A blueprint's JSON values, from before there were users' channels, `activation` or `init`."""
     today = {key: value for key, value in model.items() if key not in CHANNELS} | {"channel": None}
     for name in filter(model.get, CHANNELS):
         config = dict(model[name])
         conditions = {key: config.pop(key, usual) for key, usual in Conditions()}
         today["channel"] = {"name": name, "config": config, "conditions": conditions}
     if activation := {"eda3": "gelu", "cnn": "relu", "mlp": "relu"}.get(model["encoder"]):
+        added = {"activation": activation} | (
+            {"init": "uniform"} if model["encoder"] == "mlp" else {}
+        )
         today["agents"] = [
-            agent | {"encoder_config": agent["encoder_config"] | {"activation": activation}}
-            for agent in model["agents"]
+            agent | {"encoder_config": agent["encoder_config"] | added} for agent in model["agents"]
         ]
     return today
 

@@ -40,6 +40,8 @@ class Steps(NamedTuple):
     """`[time, env, agent]`"""
     draws: Tensors
     """The random draws of `Link.draw`. Keeping them makes a pass repeatable."""
+    masks: Tensors = {}
+    """In a game that has action masks, "legal": `[time, env, agent, output of its head]`."""
 
 
 class Channel(Configurable):

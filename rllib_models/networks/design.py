@@ -1,6 +1,8 @@
 """From a game and a user's `model` settings to a blueprint, refusing what cannot work."""
 
 import inspect
+import math
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -10,6 +12,7 @@ from pydantic import model_validator
 from collectgame.batched import BatchedGame
 from collectgame.layout import Layout
 from collectgame.settings import Settings, UsageError, located, suggest
+from collectgame.sides import matching, side_numbers
 from rllib_models.networks.blueprint import (
     CHANNELS,
     ENCODERS,
@@ -24,12 +27,18 @@ from rllib_models.networks.blueprint import (
 )
 from rllib_models.networks.channel import Channel, Conditions
 from rllib_models.networks.footprint import check_weights_fit
+from rllib_models.networks.pixels import is_picture
 from rllib_models.networks.promises import users_classes
 from rllib_models.networks.relay import Relay
+from rllib_models.networks.scaler import needs_scaler
 from rllib_models.networks.size_settings import MODEL_CONFIG
 
 FROM_LAYOUT = {"patch_size", "background", "entities"}
 """The settings whose defaults come from the game."""
+MOST_COMBINATIONS = 512
+"""Of the parts of an action under Q-learning, which has a value for each."""
+PATCHES_ACROSS = 12
+"""Along the longer side of a picture, for eDA3."""
 REPLACEMENTS = {
     "fcnet_hiddens": "custom_model: mlp with custom_model_config: {hiddens: [...]}",
     "conv_filters": "custom_model: cnn with custom_model_config: {channels: [...]}",
@@ -40,8 +49,10 @@ REPLACEMENTS = {
 
 class ModelSettings(Settings):
     custom_model: str | None = None
-    """If omitted, eda3 for grids and mlp for anything else."""
+    """If omitted, pixels for pictures, eda3 for other grids, and mlp for anything else."""
     custom_model_config: dict[str, Any] = {}
+    scale_observations: bool | None = None
+    """If omitted, for our encoders and their subclasses, unless the game's layout is `scaled`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -65,11 +76,8 @@ def design_team(
     name = _name(game, settings.custom_model, "model.custom_model", tuple(MODELS))
     if is_channel(name) and not head.is_policy:
         raise UsageError(f"model.custom_model: {name} is recurrent. Train it with run: TeamPPO.")
-    if not head.is_policy and any(isinstance(s, Box) for s in game.action_spaces.values()):
-        raise UsageError(
-            f"{game.name} has continuous actions here, which Q-learning cannot choose. "
-            "Use discrete actions, or run: TeamPPO."
-        )
+    if not head.is_policy:
+        _check_choices(game)
 
     encoder: str | None = name
     config, where, channel = settings.custom_model_config, MODEL_CONFIG, None
@@ -88,26 +96,34 @@ def design_team(
         if is_channel(encoder):
             raise UsageError(f"{MODEL_CONFIG}.encoder: {encoder} is a Channel. Name an Encoder.")
 
-    config_for = cache(
-        lambda layout: _config(encoder, config, where, layout) if encoder else ({}, {})
-    )
-    fields = setting_fields(encoder)
+    fields, entities = setting_fields(encoder), _entities_by_agent(game, config, where)
+
+    @cache
+    def config_for(layout: Layout | None, named: str | None) -> tuple[dict, dict]:
+        own = config if entities is None else _among(config, config.keys() - {"entities"})
+        own = own | ({"entities": config["entities"][named]} if named is not None else {})
+        return _config(encoder, own, where, layout) if encoder else ({}, {})
+
+    ours = encoder is not None and issubclass(model_class(encoder), tuple(ENCODERS.values()))
     agents: list[Agent] = []
-    for agent, team in zip(game.agents, game.teams, strict=True):
-        shape, actions = game.observation_spaces[agent].shape, Actions.of(game.action_spaces[agent])
-        alike = (a.name for a in agents if (a.team, a.shape, a.actions) == (team, shape, actions))
-        given, inherited = config_for(game.layout(agent) if FROM_LAYOUT & set(fields) else None)
-        agents.append(
-            Agent(
-                name=agent,
-                team=team,
-                policy=next(alike, agent) if share_weights else agent,
-                shape=shape,
-                actions=actions,
-                encoder_config=given,
-                encoder_defaults=inherited,
-            )
+    for name, team in zip(game.agents, side_numbers(game.sides, game.agents), strict=True):
+        space, layout = game.observation_spaces[name], _layout(game, name)
+        suggested = layout if FROM_LAYOUT & set(fields) else None
+        given, inherited = config_for(suggested, (entities or {}).get(name))
+        scaled = settings.scale_observations
+        agent = Agent(
+            name=name,
+            team=team,
+            policy=name,
+            shape=space.shape,
+            actions=Actions.of(game.action_spaces[name]),
+            encoder_config=given,
+            encoder_defaults=inherited,
+            scaled=(ours and not layout.scaled if scaled is None else scaled)
+            and needs_scaler(space),
         )
+        alike = (a.name for a in agents if share_weights and (a.team, a.kind) == (team, agent.kind))
+        agents.append(agent.model_copy(update={"policy": next(alike, name)}))
     blueprint = Blueprint(agents=tuple(agents), encoder=encoder, head=head, channel=channel)
     # This also runs the networks once, so that a wrong pairing shows now and not inside a trial.
     check_weights_fit(blueprint)
@@ -123,6 +139,8 @@ def is_channel(name: str) -> bool:
 
 def _name(game: BatchedGame, name: str | None, where: str, choices: tuple[str, ...]) -> str:
     if name is None:
+        if all(_shows_picture(game, agent) for agent in game.agents):
+            return "pixels"
         grids = all(len(space.shape) == 3 for space in game.observation_spaces.values())
         return "eda3" if grids else "mlp"
     if ":" in name:
@@ -133,6 +151,60 @@ def _name(game: BatchedGame, name: str | None, where: str, choices: tuple[str, .
             "Name your own as package.module:Encoder."
         )
     return name.lower()
+
+
+def _check_choices(game: BatchedGame) -> None:
+    for agent, space in game.action_spaces.items():
+        if isinstance(space, Box):
+            raise UsageError(
+                f"{game.name} has continuous actions here, which Q-learning cannot choose. "
+                "Use discrete actions, or run: TeamPPO."
+            )
+        if (count := math.prod(Actions.of(space).parts)) > MOST_COMBINATIONS:
+            raise UsageError(
+                f"The parts of the action of {agent} have {count:,} combinations, and Q-learning "
+                f"takes up to {MOST_COMBINATIONS}. Use run: TeamPPO, which chooses each by itself."
+            )
+
+
+def _shows_picture(game: BatchedGame, agent: str) -> bool:
+    """A game that says how to read its grid has no picture."""
+    layout = game.layout(agent)
+    described = layout.channels or layout.background or layout.patch_size > 1
+    return not described and is_picture(game.observation_spaces[agent])
+
+
+def _layout(game: BatchedGame, agent: str) -> Layout:
+    """The game's own, held to its spaces. A picture gets patches of a sensible size."""
+    layout, shape = game.layout(agent), game.observation_spaces[agent].shape
+    channels = shape[2] if len(shape) == 3 else 0
+    counts = {
+        "actions": Actions.of(game.action_spaces[agent]).size,
+        "entries": math.prod(shape),
+        "channels": channels,
+        "channel_kinds": channels,
+    }
+    for field, count in counts.items():
+        if (names := getattr(layout, field)) and len(names) != count:
+            raise UsageError(
+                f"The layout of {agent} in {game.name} has {len(names)} {field}. By its spaces it "
+                f"needs {count}."
+            )
+    if channels and _shows_picture(game, agent):
+        return layout.model_copy(update={"patch_size": math.ceil(max(shape) / PATCHES_ACROSS)})
+    return layout
+
+
+def _entities_by_agent(game: BatchedGame, config: dict[str, Any], where: str) -> dict | None:
+    """Where `entities` holds a list for each agent or pattern, each agent's key in it."""
+    if not isinstance(given := config.get("entities"), Mapping):
+        return None
+    keys: dict[str, Any] = {}
+    for key in given:
+        for agent in matching([str(key)], game.agents, f"{where}.entities"):
+            if keys.setdefault(agent, key) != key:
+                raise UsageError(f"{where}.entities: both {keys[agent]} and {key} name {agent}.")
+    return keys
 
 
 def _channel(

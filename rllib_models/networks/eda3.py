@@ -180,6 +180,8 @@ class EDA3(Encoder):
         # A patch is never masked: that a cell is hidden is itself something to attend to.
         flags = [None, *(entity.visible for entity in settings.entities), None][: len(stds)]
         self.has_flags = any(flag is not None for flag in flags)
+        self.structure = [-1 if flag is None else flag for flag in flags]
+        """The buffers as plain values, so that agents with other flags are not stacked."""
         self.register_buffer("flags", torch.tensor([f or 0 for f in flags]), persistent=False)
         flagged = torch.tensor([flag is not None for flag in flags])
         self.register_buffer("flagged", flagged, persistent=False)

@@ -87,6 +87,8 @@ class EntityEmbedder(nn.Module):
         order = np.argsort([token for own in members.values() for token in own])
         for name, index in {"entries": np.concatenate(by_kind, None), "order": order}.items():
             self.register_buffer(name, torch.tensor(index), persistent=False)
+        self.structure = [own.tolist() for own in by_kind], order.tolist()
+        """The buffers as plain values, so that agents with other entities are not stacked."""
         self.in_order = bool((np.diff(order) > 0).all())
 
     def forward(self, observations: Tensor) -> Tensor:

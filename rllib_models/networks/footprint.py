@@ -58,7 +58,7 @@ _measured: dict[tuple[Any, ...], Footprint] = {}
 def footprint(blueprint: Blueprint) -> Footprint:
     """It runs `checks` on the way, and so refuses a model that does not keep to its interface."""
     kinds: dict[tuple[Any, ...], Agent] = {}
-    owners = Counter(kinds.setdefault((a.shape, a.actions), a).name for a in blueprint.owners)
+    owners = Counter(kinds.setdefault(a.kind, a).name for a in blueprint.owners)
     longest = max(blueprint.agents, key=lambda agent: math.prod(agent.shape))
     found = []
     for agent in kinds.values():

@@ -6,6 +6,8 @@ Features are `[batch, width]`, or `[agent, batch, width]` where heads are stacke
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +19,16 @@ from rllib_models.networks.baselines import dense_layers
 Draw = Callable[..., NDArray]
 """Given a method of a NumPy generator and a shape, random numbers `[env, *shape]`."""
 
+ILLEGAL = -1e9
+"""The preference for an action that is not allowed. Infinity would turn an entropy into NaN."""
+
+
+def masked(preferences: Tensor, legal: Tensor | None) -> Tensor:
+    """Both are `[..., action]`. `legal` may be padded."""
+    if legal is None:
+        return preferences
+    return preferences.where(legal[..., : preferences.shape[-1]], ILLEGAL)
+
 
 class ActionHead(nn.Module):
     """Calling one gives `[..., action]`. The methods here are for a choice among actions."""
@@ -24,14 +36,24 @@ class ActionHead(nn.Module):
     label = "Action values"
 
     def choose(self, preferences: NDArray, draw: Draw, epsilon: float, sample: bool) -> NDArray:
-        """The best action, or with `sample` one from the policy, or with chance ε any."""
-        count, rng = preferences.shape[-1], np.random.Generator
-        if sample:  # the largest of logit + Gumbel noise is a draw from the softmax
-            preferences = preferences + draw(rng.gumbel, count)
+        """The best action, or with `sample` one from the policy, or with chance ε any legal one."""
+        best = self._best(preferences, draw, sample)
         if not epsilon:
-            return preferences.argmax(-1)
-        random = draw(partial(rng.integers, low=count))
-        return np.where(draw(rng.random) < epsilon, random, preferences.argmax(-1))
+            return best
+        random = self._random(preferences, draw)
+        by_chance = draw(np.random.Generator.random) < epsilon
+        return np.where(by_chance if best.ndim == 1 else by_chance[:, None], random, best)
+
+    def _best(self, preferences: NDArray, draw: Draw, sample: bool) -> NDArray:
+        if sample:  # the largest of logit + Gumbel noise is a draw from the softmax
+            preferences = preferences + draw(np.random.Generator.gumbel, preferences.shape[-1])
+        return preferences.argmax(-1)
+
+    def _random(self, preferences: NDArray, draw: Draw) -> NDArray:
+        count, rng = preferences.shape[-1], np.random.Generator
+        if preferences.min() > ILLEGAL:
+            return draw(partial(rng.integers, low=count))
+        return (draw(rng.random, count) + (preferences > ILLEGAL)).argmax(-1)
 
     def shown(self, preferences: Tensor) -> Tensor:
         """What `label` names."""
@@ -195,6 +217,47 @@ class ActorCritic(ActionHead):
         return {"action_dist_inputs": self(features), "embeddings": features}
 
 
+class FactoredActorCritic(ActorCritic):
+    """For an action of several discrete parts, each drawn from its own stretch of the logits."""
+
+    stackable = True
+
+    def __init__(
+        self, width: int, parts: Sequence[int], hiddens: Sequence[int], state_size: int
+    ) -> None:
+        super().__init__(width, sum(parts), hiddens, state_size)
+        self.parts = tuple(parts)
+
+    def evaluate_actions(self, preferences: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        each = map(super().evaluate_actions, self._split(preferences), choices.unbind(-1))
+        log_probs, entropies = zip(*each, strict=True)
+        return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+    def shown(self, preferences: Tensor) -> Tensor:
+        return torch.cat([part.softmax(-1) for part in self._split(preferences)], -1)
+
+    def support(self, preferences: Tensor, real: Tensor, temperature: float) -> Tensor:
+        support = partial(super().support, temperature=temperature)
+        return torch.stack(list(map(support, self._split(preferences), self._split(real)))).prod(0)
+
+    def compare(self, real: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Of the part in which each is greatest, which is a lower bound for the whole action."""
+        each = zip(*map(super().compare, self._split(real), self._split(other)), strict=True)
+        change, flips, influence = (torch.stack(x).amax(0) for x in each)
+        return change, flips, influence
+
+    def _best(self, preferences: NDArray, draw: Draw, sample: bool) -> NDArray:
+        best = super()._best
+        return np.stack([best(part, draw, sample) for part in self._split(preferences)], -1)
+
+    def _random(self, preferences: NDArray, draw: Draw) -> NDArray:
+        random = super()._random
+        return np.stack([random(part, draw) for part in self._split(preferences)], -1)
+
+    def _split(self, preferences: Any) -> list[Any]:
+        return [preferences[..., a:b] for a, b in pairwise([0, *accumulate(self.parts)])]
+
+
 class GaussianActorCritic(ActorCritic):
     """For continuous actions. Its preferences are the means, and [-1, 1] spans the bounds."""
 
@@ -211,15 +274,14 @@ class GaussianActorCritic(ActorCritic):
         entropy = (log_std + math.log(2 * math.pi * math.e) / 2).expand_as(preferences).sum(-1)
         return -(z**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum(-1), entropy
 
-    def choose(self, preferences: NDArray, draw: Draw, epsilon: float, sample: bool) -> NDArray:
-        size, rng = preferences.shape[-1], np.random.Generator
-        if sample:
-            std = self.log_std.exp().numpy(force=True)
-            preferences = preferences + std * draw(rng.standard_normal, size)
-        if not epsilon:
+    def _best(self, preferences: NDArray, draw: Draw, sample: bool) -> NDArray:
+        if not sample:
             return preferences
-        random = draw(partial(rng.uniform, low=-1, high=1), size)
-        return np.where(draw(rng.random, 1) < epsilon, random, preferences)
+        noise = draw(np.random.Generator.standard_normal, preferences.shape[-1])
+        return preferences + self.log_std.exp().numpy(force=True) * noise
+
+    def _random(self, preferences: NDArray, draw: Draw) -> NDArray:
+        return draw(partial(np.random.Generator.uniform, low=-1, high=1), preferences.shape[-1])
 
     def support(self, preferences: Tensor, real: Tensor, temperature: float) -> Tensor:
         """The density at `real`, as a share of its peak."""

@@ -35,7 +35,7 @@ def generalized_advantages(
     terminated: Tensor,
     truncated: Tensor,
     gamma: float,
-    lambda_: float,
+    lambda_: float | Tensor,
 ) -> Tensor:
     """GAE (Schulman et al., 2016). All are `[time, ...]`.
 

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rllib_models.networks.channel import Channel
 from rllib_models.networks.encoder import Encoder, Encoding, encode
-from rllib_models.networks.heads import ActionHead
+from rllib_models.networks.heads import ActionHead, masked
 from rllib_models.networks.promises import Modes, declares
+from rllib_models.networks.scaler import Scaler
 from rllib_models.networks.stacking import stack, stackable_tensors
 from rllib_models.networks.views import pack
 from rllib_models.ops.bits import Bits
@@ -21,21 +22,41 @@ ROWS_AT_ONCE = 1024
 """Beyond this many, a layer's activations leave the processor's cache and stacking stops paying."""
 
 
+class Masked(NamedTuple):
+    """Observations with their legal actions. A cohort gives the others the lowest preference."""
+
+    observations: Tensor | Bits
+    legal: Tensor
+
+    def float(self) -> Tensor:
+        return self.observations.float()
+
+
 class Policy(nn.Module):
-    """One agent's weights: an encoder, perhaps its end of a channel, and a head."""
+    """One agent's weights: an encoder and a head, and perhaps a scaler and its end of a channel."""
 
     def __init__(
-        self, shape: tuple[int, ...], encoder: Encoder, core: Channel | None, head: ActionHead
+        self,
+        shape: tuple[int, ...],
+        encoder: Encoder,
+        core: Channel | None,
+        head: ActionHead,
+        scaler: Scaler | None = None,
     ) -> None:
         super().__init__()
         self.shape = shape
         self.encoder = encoder
         self.core = core
         self.head = head
+        self.scaler = scaler
+
+    def scaled(self, observations: Tensor) -> Tensor:
+        """`[batch, *shape]` as the encoder gets them."""
+        return self.scaler(observations.float()) if self.scaler else observations
 
     def encode(self, observations: Tensor) -> Encoding:
         """Encode `[batch, *shape]`, of any dtype."""
-        return encode(self.encoder, observations)
+        return encode(self.encoder, self.scaled(observations))
 
     def forward(self, observations: Tensor, *inputs: Tensor) -> Tensor:
         """Preferences `[batch, action]`, for a policy without a core. `inputs` go to the head."""
@@ -78,19 +99,37 @@ class Cohort:
         self.shape, self.width = first.shape, (first.core or first.encoder).width
         self.encoder: Any = stack([policy.encoder for policy in distinct], views)
         self.head: Any = stack([policy.head for policy in distinct], views)
-        self.is_live = self.encoder.is_live and self.head.is_live
+        self.scaler: Any = first.scaler and stack([policy.scaler for policy in distinct], views)
+        self.is_live = all(
+            part.is_live for part in (self.encoder, self.head, self.scaler) if part is not None
+        )
         self._reads_packed = all(declares(p.encoder, "reads_packed") for p in distinct)
         self._modes = Modes(*distinct)
 
-    def __call__(self, observations: Tensor | Bits, *inputs: Tensor) -> Tensor:
+    def __call__(self, observations: Tensor | Bits | Masked, *inputs: Tensor) -> Tensor:
         """As `Policy.forward`, giving `[policy, batch, action]`."""
-        return self.head(self.encode(observations).features, *inputs)
+        return self.prefer(self.encode(observations).features, observations, *inputs)
 
-    def encode(self, observations: Tensor | Bits) -> Encoding:
+    def prefer(self, features: Tensor, observations: Any, *inputs: Tensor) -> Tensor:
+        """The head's output for the `features` of `observations`, under any mask of theirs."""
+        outputs = self.head(features, *inputs)
+        if not isinstance(observations, Masked):
+            return outputs
+        legal = observations.legal
+        return masked(outputs, legal if outputs.ndim == legal.ndim else legal.unsqueeze(-2))
+
+    def encode(self, observations: Tensor | Bits | Masked) -> Encoding:
+        given = self.scaled(
+            observations.observations if type(observations) is Masked else observations
+        )
+        return self.encoder(given if self._reads_packed else given.float())
+
+    def scaled(self, observations: Any) -> Any:
+        """Without their padding, and as the encoders get them."""
         if isinstance(observations, Tensor) and observations.shape[2:] != self.shape:
             unpadded = observations[..., : math.prod(self.shape)]
             observations = unpadded.reshape(*observations.shape[:2], *self.shape)
-        return self.encoder(observations if self._reads_packed else observations.float())
+        return self.scaler(observations.float()) if self.scaler is not None else observations
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -123,7 +162,8 @@ def cohorts_of(policies: Sequence[Policy], most: int, views: bool) -> list[Cohor
     def kind(policy: Policy) -> Any:
         if policies.count(policy) > 1:
             return policy
-        return policy.shape, [x.shape for x in policy.parameters()]
+        parts = getattr(policy.head, "parts", ())
+        return policy.shape, [x.shape for x in policy.parameters()], policy.scaler is None, parts
 
     cohorts, start = [], 0
     for _, alike in groupby(policies, kind):

@@ -205,6 +205,14 @@ def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _outline(module: nn.Module) -> tuple[Any, ...]:
+    """What must be equal in modules that are stacked, since a stack keeps only the first's."""
     tensors = [(n, x.shape, x.dtype) for n, x in _own_tensors(module).items()]
-    plain = {k: v for k, v in vars(module).items() if isinstance(v, int | float | str)}
-    return type(module), list(module._modules), tensors, plain | {"training": None, "width": None}
+    plain = {k: v for k, v in vars(module).items() if not k.startswith("_") and _is_plain(v)}
+    ignored = {"training": None, "width": None}
+    return type(module), list(module._modules), tensors, plain | ignored
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rllib_models.networks.channel import Conditions, Exchange, Link, Steps, Tensors
+from rllib_models.networks.heads import masked
 from rllib_models.networks.policy import Cohort, Policy, cohorts_of
 from rllib_models.networks.promises import Modes, declares
 from rllib_models.networks.stacking import is_pure, stack
@@ -138,13 +139,16 @@ class TeamNetwork(nn.Module):
         features, attentions = zip(*(c.encode(c.fold(observations)) for c in cohorts), strict=True)
         exchange, next_memory = None, memory
         if memory:
-            exchange = Exchange(self.link, steps, memory)
+            exchange = Exchange(self.link, self._as_sent(steps, cohorts, observations), memory)
             own = [c.unfold(x) for c, x in zip(cohorts, features, strict=True)]
             read, state = self._talk(own, steps, memory["state"], exchange)
             next_memory = {"state": state} | exchange.finish()
             parts = read.split_with_sizes([c.size for c in cohorts]) if cohorts[1:] else [read]
             features = tuple(c.head_input(x) for c, x in zip(cohorts, parts, strict=True))
         outputs = [c.head(x) for c, x in zip(cohorts, features, strict=True)]
+        if steps.masks:
+            legal = steps.masks["legal"].flatten(0, 1).transpose(0, 1)
+            outputs = [masked(x, c.fold(legal)) for c, x in zip(cohorts, outputs, strict=True)]
         return TeamPass(
             steps, memory, next_memory, cohorts, features, outputs, attentions, exchange
         )
@@ -160,6 +164,16 @@ class TeamNetwork(nn.Module):
     @staticmethod
     def _responds(policy: Policy) -> bool:
         return policy.core is None or declares(policy.core, "responds")
+
+    def _as_sent(self, steps: Steps, cohorts: list[Cohort], observations: Tensor) -> Steps:
+        """An observation travels as its sender's encoder gets it."""
+        size = self.link.observation_size if self.link else 0
+        if not size or all(cohort.scaler is None for cohort in cohorts):
+            return steps
+        flat = (c.unfold(c.scaled(c.fold(observations))).float() for c in cohorts)
+        flat = (x.reshape(*x.shape[:2], -1) for x in flat)
+        sent = torch.cat([F.pad(x, (0, size - x.shape[-1])) for x in flat]).transpose(0, 1)
+        return steps._replace(observations=sent.reshape(steps.observations.shape))
 
     def _talk(
         self, features: list[Tensor], steps: Steps, state: Tensor, exchange: Exchange

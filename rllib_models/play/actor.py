@@ -16,7 +16,8 @@ class Decision(NamedTuple):
     actions: NDArray
     """`[env, agent, ...]`, as the game takes them."""
     choices: NDArray
-    """The same in the heads' terms: continuous actions are not yet scaled or clipped."""
+    """The same in the heads' terms: continuous actions are not yet scaled or clipped, and
+    under Q-learning the parts of an action are one number."""
     preferences: list[NDArray]
     """For each agent, `[env, action]`: action values, logits, or a Gaussian's means."""
     forward: TeamPass
@@ -35,14 +36,23 @@ class Actor:
         # Two streams, so that runs under different channels still explore alike.
         self.explorer, self.channel = np.random.default_rng(seed).spawn(2)
 
-    def steps(self, observations: NDArray, alive: NDArray, positions: NDArray | None) -> Steps:
+    def steps(
+        self,
+        observations: NDArray,
+        alive: NDArray,
+        positions: NDArray | None,
+        legal: NDArray | None = None,
+    ) -> Steps:
         """The network's inputs for the coming decision. This draws from the channel's stream."""
         draws = self.network.draw(self.num_envs, self.channel, positions)
         seen, step, living = (
             torch.from_numpy(x[None]) for x in (observations, self.episode_step.copy(), alive)
         )
         timed = {name: draw[None] for name, draw in draws.items()}
-        return Steps(seen, step, living, timed)
+        if legal is None:
+            return Steps(seen, step, living, timed)
+        outputs = torch.from_numpy(self.blueprint.legal_outputs(legal)[None])
+        return Steps(seen, step, living, timed, {"legal": outputs})
 
     def forward(self, steps: Steps, memory: Tensors | None = None) -> TeamPass:
         """One pass, from the actor's own memory unless given another. It changes nothing."""
@@ -55,7 +65,7 @@ class Actor:
         """Choose every agent's action and remember the step.
 
         An agent takes its best action, or with `sample` one drawn from its PPO policy. With
-        probability `epsilon` it takes a uniformly random one.
+        probability `epsilon` it takes a uniformly random one. All are legal.
         """
         forward = self.forward(steps)
         self.memory = forward.next_memory
@@ -63,15 +73,12 @@ class Actor:
         agents, preferences = self.blueprint.agents, self.preferences(forward)
         pairs = zip(self.network.policies, preferences, strict=True)
         chosen = [policy.head.choose(own, self.draw, epsilon, sample) for policy, own in pairs]
-        if agents[0].actions.shape is None:
+        first = agents[0].actions
+        if first.shape is None and not first.parts:
             choices = np.array(chosen).T
             return Decision(choices, choices, preferences, forward)
-
-        shape = (self.num_envs, len(agents), max(agent.actions.size for agent in agents))
-        choices, actions = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-        for index, (agent, own) in enumerate(zip(agents, chosen, strict=True)):
-            choices[:, index, : agent.actions.size] = own
-            actions[:, index, : agent.actions.size] = agent.actions.to_game(own)
+        actions = _padded([a.actions.to_game(own) for a, own in zip(agents, chosen, strict=True)])
+        choices = np.array(chosen).T if chosen[0].ndim == 1 else _padded(chosen)
         return Decision(actions, choices, preferences, forward)
 
     def preferences(self, forward: TeamPass) -> list[NDArray]:
@@ -81,3 +88,12 @@ class Actor:
     def draw(self, sampler: Callable, *shape: int) -> NDArray:
         """Random numbers for exploring, `[env, *shape]`, by a method of NumPy's `Generator`."""
         return sampler(self.explorer, size=(self.num_envs, *shape))
+
+
+def _padded(each: list[NDArray]) -> NDArray:
+    """`[env, agent, entry]`, from each agent's `[env, entry]`."""
+    dtype = np.float32 if each[0].dtype.kind == "f" else np.int64
+    whole = np.zeros((len(each[0]), len(each), max(own.shape[1] for own in each)), dtype)
+    for index, own in enumerate(each):
+        whole[:, index, : own.shape[1]] = own
+    return whole

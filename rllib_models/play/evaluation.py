@@ -29,12 +29,17 @@ class EvaluationSettings(Settings):
 class Evaluation:
     settings: EvaluationSettings
     figures: dict[str, NDArray]
-    """Each `[episode]`: "episode_return", "episode_len" and the game's own."""
+    """Each `[episode]`: "episode_return", "episode_len", each side's return and the game's own.
+
+    One that comes from the game's infos is NaN in an episode that did not report it.
+    """
 
     def summary(self) -> dict[str, Any]:
         """The settings, and the mean and sample deviation of every figure."""
         summary = self.settings.model_dump()
-        for name, values in self.figures.items():
+        for name, every in self.figures.items():
+            if not len(values := every[~np.isnan(every)]):
+                continue
             summary[f"{name}_mean"] = float(values.mean())
             summary[f"{name}_std"] = float(values.std(ddof=1)) if len(values) > 1 else 0.0
         return summary
@@ -85,8 +90,11 @@ def evaluate(
         parts.append(batch.figures)
     if on_progress:
         on_progress(episodes)
-    names = [name for name in parts[0] if name != "agent_returns"]
-    figures = {name: np.concatenate([part[name] for part in parts]) for name in names}
+    names = {name: None for part in parts for name in part if name != "agent_returns"}
+    figures = {
+        name: np.concatenate([part.get(name, part["episode_len"] * np.nan) for part in parts])
+        for name in names
+    }
     return Evaluation(
         EvaluationSettings(episodes=episodes, seed=seed, epsilon=epsilon, explore=explore), figures
     )

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from collectgame.padding import common_shape
 from collectgame.settings import UsageError
-from rllib_models.networks.blueprint import Actions
+from rllib_models.networks.blueprint import Actions, Head
 from rllib_models.networks.channel import Steps, Tensors
+from rllib_models.networks.heads import masked
 from rllib_models.networks.policy import Policy
 from rllib_models.play.team import Team
 from rllib_models.storage import Location, prepare_folder
@@ -28,25 +29,30 @@ def export(team: Team, folder: Path) -> list[Path]:
     if team.blueprint.channel:
         whole = _WholeTeam(team)
         return [_write(whole, whole.examples, whole.outputs, folder / "team.onnx")]
-    return [
-        _write(
-            _OneAgent(team.policy(agent.name), agent.actions),
-            {"observation": torch.zeros(_EXAMPLES, *agent.shape)},
-            ["preferences", "action"],
-            folder / f"{quote(agent.name, safe=' ')}.onnx",  # A name may hold a slash.
-        )
-        for agent in team.blueprint.agents
-    ]
+    files = []
+    for agent in team.blueprint.agents:
+        examples = {"observation": torch.zeros(_EXAMPLES, *agent.shape)}
+        if _is_masked(team):
+            examples["action_mask"] = torch.ones(_EXAMPLES, agent.actions.size, dtype=torch.bool)
+        module = _OneAgent(team.policy(agent.name), team.blueprint.head, agent.actions)
+        file = folder / f"{quote(agent.name, safe=' ')}.onnx"  # A name may hold a slash.
+        files.append(_write(module, examples, ["preferences", "action"], file))
+    return files
+
+
+def _is_masked(team: Team) -> bool:
+    return team.description.forms is not None and team.description.forms.masked
 
 
 class _OneAgent(nn.Module):
-    def __init__(self, policy: Policy, actions: Actions) -> None:
+    def __init__(self, policy: Policy, head: Head, actions: Actions) -> None:
         super().__init__()
-        self.policy, self.actions = policy, actions
+        self.policy, self.head, self.actions = policy, head, actions
 
     def forward(self, *given: Tensor) -> tuple[Tensor, Tensor]:
-        preferences = self.policy(*given)
-        return preferences, _best_action(preferences, self.actions)
+        legal = self.head.legal_outputs(self.actions, given[1]) if given[1:] else None
+        preferences = masked(self.policy(given[0]), legal)
+        return preferences, _best_action(preferences, self.head, self.actions)
 
 
 class _WholeTeam(nn.Module):
@@ -74,6 +80,10 @@ class _WholeTeam(nn.Module):
             **{f"state.{name}": value for name, value in state.items()},
             **{name: draws[name] for name in self.drawn},
         }
+        self.head, self.masked = team.blueprint.head, _is_masked(team)
+        if self.masked:
+            widest = max(agent.actions.size for agent in self.agents)
+            self.examples["action_mask"] = torch.ones(_EXAMPLES, count, widest, dtype=torch.bool)
         self.outputs = [
             f"{kind}.{a.name}" for kind in ("preferences", "action") for a in self.agents
         ]
@@ -81,15 +91,17 @@ class _WholeTeam(nn.Module):
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         observation, alive, episode_step, *rest = given
+        masks = {"legal": rest.pop()[None]} if self.masked else {}
         memory = dict(zip(self.remembered, rest, strict=False))
         draws = self.fixed | dict(zip(self.drawn, rest[len(memory) :], strict=True))
         timed = {name: draw[None] for name, draw in draws.items()}
         result = self.network(
-            Steps(observation[None], episode_step[None], alive[None], timed), memory
+            Steps(observation[None], episode_step[None], alive[None], timed, masks), memory
         )
         preferences = result.preferences
         actions = [
-            _best_action(p, a.actions) for p, a in zip(preferences, self.agents, strict=True)
+            _best_action(p, self.head, a.actions)
+            for p, a in zip(preferences, self.agents, strict=True)
         ]
         return (
             *preferences,
@@ -99,7 +111,11 @@ class _WholeTeam(nn.Module):
         )
 
 
-def _best_action(preferences: Tensor, actions: Actions) -> Tensor:
+def _best_action(preferences: Tensor, head: Head, actions: Actions) -> Tensor:
+    if actions.parts and head.is_policy:
+        return torch.stack([part.argmax(-1) for part in preferences.split(actions.parts, -1)], -1)
+    if actions.parts:
+        return torch.tensor(actions.combinations())[preferences.argmax(-1)]
     if actions.shape is None:
         return preferences.argmax(-1)
     scale, shift, low, high = (torch.tensor(x, dtype=torch.float32) for x in actions.scaling())

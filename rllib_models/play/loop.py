@@ -30,9 +30,10 @@ class Play:
 
     def look(self) -> None:
         self.observations, self.alive = self.game.observe(), self.game.alive()
+        self.legal = self.game.legal()
 
     def inputs(self) -> Steps:
-        return self.actor.steps(self.observations, self.alive, self.game.positions())
+        return self.actor.steps(self.observations, self.alive, self._positions(), self.legal)
 
     def decide(self, epsilon: float, sample: bool) -> Decision:
         return self.actor.decide(self.inputs(), epsilon, sample)
@@ -41,6 +42,8 @@ class Play:
         """Also returns the figures of the episodes that it ends, whose games stay as they ended."""
         outcome = self.game.advance(decision.actions)
         self.look()
+        if outcome.skipped is not None:
+            self.actor.episode_step[outcome.skipped] = 0
         return outcome, self.tally.add(self.game, outcome)
 
     def restart(self, finished: Mask) -> None:
@@ -48,6 +51,9 @@ class Play:
             self.game.restart(finished)
             self.actor.episode_step[finished] = 0
             self.look()
+
+    def _positions(self) -> NDArray | None:
+        return self.game.positions() if self.actor.network.link else None
 
 
 class Turn(NamedTuple):
@@ -84,11 +90,13 @@ class Episodes(Play):
             totals = np.stack([own.sum(-1) for own in decision.preferences], 1)
             self._require_finite("network's output", totals, counted, lengths)
             yield Turn(decision, playing)
+            everyone = np.broadcast_to(playing[:, None], counted.shape)
             self.outcome, figures = self.advance(decision)
-            self._require_finite("reward", self.outcome.rewards, counted, lengths)
+            self._require_finite("reward", self.outcome.rewards, everyone, lengths)
             finished = self.outcome.finished
             for name, values in figures.items():
-                column = self.figures.setdefault(name, np.zeros((len(playing), *values.shape[1:])))
+                blank = np.full((len(playing), *values.shape[1:]), np.nan)
+                column = self.figures.setdefault(name, blank)
                 column[finished & playing] = values[playing[finished]]
             if (playing := playing & ~finished).any():
                 self.restart(finished)

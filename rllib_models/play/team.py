@@ -3,6 +3,8 @@
 import copy
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import closing
+from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -14,12 +16,14 @@ from pettingzoo import ParallelEnv
 from collectgame import registry
 from collectgame.batched import BatchedGame
 from collectgame.last_observations import MarksLastObservations
-from collectgame.padding import common_shape, own_part
+from collectgame.padding import own_part
 from collectgame.settings import Settings, UsageError, suggest
+from collectgame.sides import resolve
 from rllib_models import VersionWarning, saved
-from rllib_models.networks.channel import Steps
 from rllib_models.networks.policy import Policy, pack_policies
 from rllib_models.play.actor import Actor
+from rllib_models.play.others import Player, WithOthers
+from rllib_models.play.translation import Translator
 from rllib_models.runs import locate
 from rllib_models.storage import Location, Where
 
@@ -54,14 +58,14 @@ class Overrides(Settings):
 
 
 class Team:
-    """Plays one game at a time, with PettingZoo's dicts in and out. Open one with `load`."""
+    """Plays one game at a time, in the game's own forms. Open one with `load`."""
 
-    def __init__(self, path: Location, imports: Collection[str] = ()) -> None:
+    def __init__(self, path: Any, imports: Collection[str] = ()) -> None:
         self.path, self.imports = path, tuple(imports)
         self.description, weights, self.observation_counts = saved.read(path)
         self.blueprint = self.description.model
         self.agents = tuple(agent.name for agent in self.blueprint.agents)
-        self._slot_shape = common_shape(agent.shape for agent in self.blueprint.agents)
+        self._translator = Translator(self.blueprint, self.description.forms)
         for name in self.blueprint.imported:
             check_allowed(name, self.imports, self.path)
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's stream
@@ -79,6 +83,7 @@ class Team:
         self.network = self.blueprint.connect(self._owned).eval()
         self._handed_out: set[str] = set()
         self._env_config = self.description.game.settings
+        self._max_cycles: int | None = None
         self.reset()
 
     def policy(self, agent: str) -> Policy:
@@ -101,19 +106,32 @@ class Team:
         team.reset()
         return team
 
+    def cut_to(self, decisions: int | None) -> "Team":
+        """The same team, whose batched games end an episode after at most so many decisions."""
+        team = copy.copy(self)
+        team._max_cycles = decisions
+        return team
+
     def make_env(self, **env_config: Any) -> ParallelEnv:
         """The game that the team was trained on, with any settings changed."""
-        check_allowed(self.description.game.name, self.imports, self.path)
-        env = registry.make_env(self.description.game.name, self._env_config | env_config)
-        return (
-            env if self.description.game.name in registry.OWN_GAMES else MarksLastObservations(env)
-        )
+        name, settings = self.description.game.name, self._env_config | env_config
+        check_allowed(name, self.imports, self.path)
+        if name in registry.OWN_GAMES:
+            return registry.make_env(name, settings)
+        if self.description.forms is None:
+            with closing(registry.make_games(name, self._env_config, 1)) as game:
+                game.reset(0)
+                self._translator = Translator(self.blueprint, game.forms)
+        return MarksLastObservations(registry.make_env(name, settings))
 
     def make_games(self, num_envs: int, *, render: bool = False) -> BatchedGame:
         """The same game in its batched form."""
         recorded = self.description.game
         check_allowed(recorded.name, self.imports, self.path)
         game = registry.make_games(recorded.name, self._env_config, num_envs, render=render)
+        if self._max_cycles:
+            game.max_cycles = min(self._max_cycles, game.max_cycles or self._max_cycles)
+        game = self.line_up(game)
         self.blueprint.check_fits(game)
         if game.version != recorded.version:  # not refused: a saved team must always open
             warnings.warn(
@@ -129,35 +147,39 @@ class Team:
         self._notice_edits()
         return Actor(self.blueprint, self.network, num_envs, seed)
 
+    def player(self) -> Player:
+        """The team, to play beside or against one that trains."""
+        return Player(self.blueprint, self.make_actor)
+
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. `seed` fixes the channel's noise and dropout."""
         self._actor = self.make_actor(1, seed)
 
-    def act(self, observations: ByAgent, positions: ByAgent | None = None) -> dict[str, Any]:
-        """The best action of each agent in `observations`, which holds those that still play.
+    def act(self, observations: Any, positions: ByAgent | None = None, *, infos: Any = None) -> Any:
+        """The best legal action of each agent in `observations`, which holds those that still play.
 
-        The games of `make_env` mark an agent's last observation, which is then passed over.
-        Only a channel with a `range` needs `positions`, which our games give as `env.positions()`.
+        Both are in the game's own form: a dict by agent, a tuple of players, or one agent's alone.
+        `infos` are needed where they hold the action masks. The games of `make_env` pass them on,
+        and mark an agent's last observation, which is then passed over. Only a channel with a
+        `range` needs `positions`, which our games give as `env.positions()`.
         """
         self._notice_edits()
-        ended = getattr(observations, "ended", ())
-        observations = {a: x for a, x in self._checked(observations).items() if a not in ended}
-        actions = self._actor.decide(self._steps(observations, positions)).actions
-        chosen = {}
-        for name in observations:
-            index = self._index(name)
-            shape = self.blueprint.agents[index].actions.shape
-            chosen[name] = (
-                actions.item(index) if shape is None else own_part(actions[:, index], shape)[0]
-            )
-        return chosen
+        places = None
+        if positions is not None:
+            named = {str(agent): place for agent, place in positions.items()}
+            if any(isinstance(place, Mapping) for place in named.values()):
+                raise UsageError("Pass infos by name, as in team.act(observations, infos=infos).")
+            places = np.array([[named.get(agent, (0, 0)) for agent in self.agents]])
+        given = self._translator.read(observations, infos)
+        steps = self._actor.steps(given.observations, given.alive, places, given.legal)
+        return self._translator.write(given, self._actor.decide(steps).actions)
 
-    def explain(self, observations: ByAgent) -> dict[str, Attention]:
+    def explain(self, observations: Any) -> dict[Any, Attention]:
         """What each agent attends to in `observations`. The team's state stays as it was."""
-        maps = {}
-        for name, observation in self._checked(observations).items():
-            policy = self.network.policies[self._index(name)]
-            found = heatmaps(policy, observation[None].copy())
+        maps, given = {}, self._translator.read(observations, to_act=False)
+        for slot, name in given.keys.items():
+            policy = self.network.policies[slot]
+            found = heatmaps(policy, own_part(given.observations[:, slot], policy.shape).copy())
             if not found:
                 raise UsageError(
                     f"{self.blueprint.encoder or 'The relay'} has no attention to show. Train with "
@@ -178,42 +200,30 @@ class Team:
         if self._handed_out:
             self.network.notice_edits()
 
-    def _steps(self, observations: dict[str, NDArray], positions: ByAgent | None) -> Steps:
-        slots = np.zeros((1, len(self.agents), *self._slot_shape), np.float32)
-        for name, observation in observations.items():
-            own_part(slots[:, self._index(name)], observation.shape)[0] = observation
-        alive = np.array([[name in observations for name in self.agents]])
-        places = None if positions is None else np.array([[positions[a] for a in self.agents]])
-        return self._actor.steps(slots, alive, places)
+    def line_up(self, game: BatchedGame) -> BatchedGame:
+        """`game` with the sides of training, and with its other agents playing as they did."""
+        if sides := self.description.sides:
+            game.sides = resolve(sides, game.agents)
+        if not self.description.others:
+            return game
+        return WithOthers(game, self.agents, self.others.player() if self.others else None)
+
+    @cached_property
+    def others(self) -> "Team | None":
+        """The saved team that played for the other agents in training, if one did."""
+        embedded = self.description.others == "team"
+        return Team(saved.others_in(self.path), self.imports) if embedded else None
 
     def _index(self, agent: str) -> int:
         if agent not in self.agents:
             raise UsageError(f"This team has no agent {agent!r}. {suggest(agent, self.agents)}")
         return self.agents.index(agent)
 
-    def _checked(self, observations: ByAgent) -> dict[str, NDArray]:
-        if not isinstance(observations, Mapping):
-            raise UsageError(
-                f"Give a dict of observations by agent, not a {type(observations).__name__}, "
-                "as in `observations, infos = env.reset()`."
-            )
-        arrays = {}
-        for agent, seen in observations.items():
-            arrays[agent] = array = np.asarray(seen, np.float32)
-            if array.shape != (shape := self.blueprint.agents[self._index(agent)].shape):
-                raise UsageError(
-                    f"The observation of {agent} has shape {array.shape}, but it was trained on "
-                    f"{shape}. Build the game with team.make_env()."
-                )
-            if not np.isfinite(array).all():
-                raise UsageError(f"The observation of {agent} holds NaN or infinity.")
-        return arrays
-
 
 def check_allowed(name: str, imports: Collection[str], file: Location) -> None:
     """A file must not choose what gets imported: whoever loads it does."""
     module, colon, inner = name.partition(":")
-    if colon and module not in imports:
+    if colon and module not in imports and name not in registry.EXAMPLES:
         raise UsageError(
             f"{file} needs {name}, and importing runs its code. If you trust it, "
             f"add --import {module}, or imports=[{module!r}] in Python."
@@ -226,7 +236,7 @@ def check_allowed(name: str, imports: Collection[str], file: Location) -> None:
 @torch.no_grad()
 def heatmaps(policy: Policy, observations: NDArray) -> dict[str, Heatmap]:
     """Whichever of "standard", "positional" and "class_" the encoder has, for `[batch, ...]`."""
-    found = policy.encoder.heatmaps(torch.from_numpy(observations))
+    found = policy.encoder.heatmaps(policy.scaled(torch.from_numpy(observations)))
     return {kind: split(policy, weights) for kind, weights in found.items()}
 
 

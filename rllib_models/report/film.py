@@ -7,16 +7,12 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from collectgame.batched import BatchedGame
-from collectgame.collect.game import CollectGame
 from collectgame.settings import UsageError
-from collectgame.tracking.game import TrackingGame
 from rllib_models.explain.analysis import Explanation
 from rllib_models.explain.decisions import Decisions, each_array
-from rllib_models.explain.interventions import view_corner
 
 MOST_BYTES = 4_200_000
 """Of all the pictures together, which base64 then makes a third larger."""
@@ -29,9 +25,11 @@ def film(
     shots: list[dict[str, Any]] = []
     pictures: list[str] = []
     shown = {step: row for row, step in enumerate(story.episode_step.tolist())}
-    with closing(explanation.team.make_games(1, render=True)) as game:
+    played = explanation.sample
+    everywhere = np.concatenate([played.actions[:, None], played.beside], 1)
+    with closing(explanation.team.make_games(everywhere.shape[1], render=True)) as game:
         game.reset(explanation.seed)
-        for age, actions in enumerate(explanation.sample.actions[: max(shown) + 1]):
+        for age, actions in enumerate(everywhere[: max(shown) + 1]):
             if age in shown:
                 if not np.array_equal(game.observe()[0], story.observations[shown[age]]):
                     raise UsageError(
@@ -42,8 +40,9 @@ def film(
                 pictures.append(_within(Image.fromarray(frame), MOST_BYTES // len(shown)))
                 shots.append(_places(game))
                 on_progress(len(shots) / len(shown))
-            game.advance(actions[None])
-        cell = game.cell_pixels if isinstance(game, CollectGame) else None
+            if (finished := game.advance(actions).finished).any():
+                game.restart(finished)
+        cell = game.grid and game.grid.cell_pixels
     places = each_array(lambda *arrays: np.stack(arrays).round(1).tolist(), *shots)
     size = {"height": frame.shape[0], "width": frame.shape[1]}
     return {"pictures": pictures, "cell": cell, **size, **places}
@@ -64,12 +63,18 @@ def _within(image: Image.Image, most_bytes: int) -> str:
 
 def _places(game: BatchedGame) -> dict[str, Any]:
     """Each (x, y): the agents, and for each the corner of its view or all its entities."""
-    if isinstance(game, CollectGame):
-        cells: NDArray = game.positions()[0]
-        corners = view_corner(game, cells)
-        side = game.cell_pixels
-        return {"agents": (cells[:, ::-1] + 0.5) * side, "corners": corners[:, ::-1] * side}
-    if isinstance(game, TrackingGame):
-        entities = [game.to_pixels(list(game.locate(agent).values())) for agent in game.agents]
-        return {"agents": game.to_pixels(game.positions()[0]), "entities": entities}
-    return {}
+    positions = game.positions()
+    if positions is None or (agents := game.to_pixels(positions[0])) is None:
+        return {}
+    places: dict[str, Any] = {"agents": agents}
+    shapes = [game.observation_spaces[agent].shape for agent in game.agents]
+    if game.grid and all(len(shape) == 3 for shape in shapes):
+        follows = np.array([[game.layout(agent).follows_agent] for agent in game.agents])
+        sides = np.array(shapes)[:, :2]
+        if (follows | (sides == game.grid.walls.shape)).all():
+            corners = (positions[0] - sides // 2) * follows
+            places["corners"] = corners[:, ::-1] * game.grid.cell_pixels
+    located = [game.locate(agent) or {} for agent in game.agents]
+    if all(located):
+        places["entities"] = [game.to_pixels(list(own.values())) for own in located]
+    return places

@@ -62,7 +62,9 @@ def write_page(
 def _model(team: Team) -> str:
     blueprint = team.blueprint
     encoder = blueprint.encoder or "relay"
-    parts = [{"eda3": "eDA3", "cnn": "CNN", "mlp": "MLP"}.get(encoder, encoder)]
+    parts = [
+        {"eda3": "eDA3", "cnn": "CNN", "mlp": "MLP", "pixels": "Picture CNN"}.get(encoder, encoder)
+    ]
     if channel := blueprint.channel:
         name, message = (
             {"tarmac": "TarMAC", "relay": ""}.get(channel.name, channel.name),

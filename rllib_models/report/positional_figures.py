@@ -20,12 +20,15 @@ MOST_AGENTS, MOST_CHANNELS = 8, 10
 def territory_figure(found: Territories) -> Plate:
     """Figures 5 and 6: a column for each agent."""
     agents = found.agents[:MOST_AGENTS]
-    per_episode = {"Walked": (found.visits, "steps"), "Collected": (found.collected, "objects")}
+    per_episode = {"Walked": (found.visits, "steps")}
+    if found.collected is not None:
+        per_episode["Collected"] = found.collected, "objects"
     rows = len(per_episode) + bool(found.positional)
     figure = Figure((1.9 * len(agents) + 1.2, 1.95 * rows + 0.2))
     panels = figure.subplots(rows, len(agents), squeeze=False)
     numbers: dict[str, Any] = {"agents": found.agents, "episodes": found.episodes}
-    numbers |= {"walls": found.walls, "visits": found.visits, "collected": found.collected}
+    numbers |= {"walls": found.walls, "visits": found.visits}
+    numbers |= {} if found.collected is None else {"collected": found.collected}
     if found.positional:
         maps = [heads.mean(0) for heads in found.positional[:MOST_AGENTS]]
         scale = root_scale(np.max(maps))
@@ -35,7 +38,9 @@ def territory_figure(found: Territories) -> Plate:
         figure.colorbar(image, ax=panels[0], label=plates.ATTENTION_LABEL, pad=0.015, aspect=16)
         numbers["positional"] = np.array(found.positional)
     colours = mpl.colormaps[plates.COUNTS].with_extremes(bad="#aab2c3")
-    for row, (title, (counts, unit)) in zip(panels[-2:], per_episode.items(), strict=True):
+    for row, (title, (counts, unit)) in zip(
+        panels[-len(per_episode) :], per_episode.items(), strict=True
+    ):
         rates = np.where(found.walls, np.nan, counts[:MOST_AGENTS] / found.episodes)
         scale = root_scale(np.nanmax(rates))
         for axes, grid in zip(row, rates, strict=True):

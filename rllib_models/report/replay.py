@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 import matplotlib as mpl
@@ -10,19 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from collectgame.batched import BatchedGame
-from collectgame.collect.game import CollectGame
 from collectgame.settings import UsageError
-from collectgame.tracking.decisions import action_grid
-from collectgame.tracking.game import TrackingGame
-from collectgame.tracking.scenario import team_of
 from rllib_models.explain.analysis import Explanation
 from rllib_models.explain.backgrounds import default_tokens, layouts
 from rllib_models.explain.budgets import probed_within
 from rllib_models.explain.costs import WORK
 from rllib_models.explain.kinds import batched_heatmaps
 from rllib_models.explain.probe import Probe
-from rllib_models.play.team import Team
 from rllib_models.report import plates
 from rllib_models.report.film import film
 
@@ -51,15 +44,10 @@ def replay(
     story = story.take(np.arange(0, len(story.episode_step), stride))
 
     temperature = explanation.faithfulness.temperature
-    with closing(team.make_games(1)) as game:
-        agents = [
-            _agent(
-                game,
-                Probe(team, index, story, layout, temperature),
-                played.actions[story.episode_step],
-            )
-            for index, layout in enumerate(structures)
-        ]
+    agents = [
+        _agent(Probe(team, index, story, layout, temperature), played.actions[story.episode_step])
+        for index, layout in enumerate(structures)
+    ]
     try:
         board = film(explanation, story, on_progress)
     except UsageError as reason:
@@ -76,7 +64,7 @@ def replay(
     return data, skipped
 
 
-def _agent(game: BatchedGame, probe: Probe, actions: NDArray) -> dict[str, Any]:
+def _agent(probe: Probe, actions: NDArray) -> dict[str, Any]:
     story, index, tokens = probe.decisions, probe.agent, probe.tokens
     name, maps = probe.team.agents[index], {}
     if (standard := story.attention[index]) is not None:
@@ -94,20 +82,18 @@ def _agent(game: BatchedGame, probe: Probe, actions: NDArray) -> dict[str, Any]:
         "labels": tokens.labels,
         # Each is [step, head, 1 + token].
         "maps": {kind: _rounded(values) for kind, values in maps.items()},
-        "view": _view(game, name, probe) if len(tokens.shape) == 2 else None,
+        "view": _view(probe) if len(tokens.shape) == 2 else None,
         "in_sight": _in_sight(probe),
-        "actions": _actions(game, probe.team, index, story.preferences[index], actions[:, index]),
+        "actions": _actions(probe, actions[:, index]),
         "gate": None if gates is None else _rounded(gates[:, index]),
     }
 
 
-def _view(game: BatchedGame, name: str, probe: Probe) -> dict[str, Any]:
+def _view(probe: Probe) -> dict[str, Any]:
     """Each cell is 0, or 1 + the first channel that is not 0 there."""
     rows, columns, channels = probe.policy.shape
-    if isinstance(game, CollectGame):
-        kinds = game.channel_kinds(name)
-    else:
-        kinds = probe.layout.channels or tuple(f"channel {c}" for c in range(channels))
+    numbered = tuple(f"channel {number}" for number in range(channels))
+    kinds = probe.layout.channel_kinds or probe.layout.channels or numbered
     held = (probe.observations != 0).reshape(len(probe.rows), rows * columns, channels)
     cells = (1 + held.argmax(-1)) * held.any(-1)
     return {
@@ -128,22 +114,27 @@ def _in_sight(probe: Probe) -> list:
     return seen.tolist()
 
 
-def _actions(
-    game: BatchedGame, team: Team, index: int, preferences: NDArray, taken: NDArray
-) -> dict[str, Any]:
-    space, head = team.blueprint.agents[index].actions, team.network.policies[index].head
-    names = [f"{'entry' if space.shape else 'action'} {number}" for number in range(space.size)]
+def _actions(probe: Probe, taken: NDArray) -> dict[str, Any]:
+    """An action that is not allowed has no value."""
+    blueprint, head = probe.team.blueprint, probe.policy.head
+    space, preferences = (
+        blueprint.agents[probe.agent].actions,
+        probe.decisions.preferences[probe.agent],
+    )
+    numbered = [f"{'entry' if space.shape else 'action'} {n}" for n in range(space.size)]
+    in_parts = [f"part {i}: {n}" for i, count in enumerate(space.parts) for n in range(count)]
+    names = list(probe.layout.actions or in_parts or numbered)
     if space.shape is not None:
         values = _rounded(space.to_game(preferences))
         return {"kind": head.label, "names": names, "values": values, "taken": None}
-    if isinstance(game, CollectGame):
-        names = list(game.action_names)
-    elif isinstance(game, TrackingGame):
-        camera, target = action_grid(game.config.levels)
-        names = [f"move {x:+.1f}, {y:+.1f}" for x, y in target]
-        if team_of(team.agents[index]) == "camera":
-            names = [f"turn {turn:+.1f}, zoom {zoom:+.1f}" for turn, zoom in camera]
-    values = _rounded(head.shown(torch.from_numpy(preferences)).numpy())
+    shown = head.shown(torch.from_numpy(preferences)).numpy().astype(float).round(3)
+    values = np.where(probe.decisions.legal(probe.agent), shown, np.array(None)).tolist()
+    if space.parts and blueprint.head.is_policy:
+        return {"kind": head.label, "names": names, "values": values, "taken": None}
+    if space.parts:
+        indices = space.combinations() + np.cumsum((0, *space.parts[:-1]))
+        names = [", ".join(names[index] for index in each) for each in indices]
+        taken = np.ravel_multi_index(tuple(taken.T[: len(space.parts)]), space.parts)
     chosen = {"taken": taken.tolist(), "best": preferences.argmax(-1).tolist()}
     return {"kind": head.label, "names": names, "values": values, **chosen}
 

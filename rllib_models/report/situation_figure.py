@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from collectgame.collect.rules import ACTIONS, MOVES
 from rllib_models.explain.situations import Staged
 from rllib_models.report import plates
 from rllib_models.report.plates import Plate, draw_heatmap, root_scale, styled, value_font
@@ -38,7 +37,7 @@ def situation_figure(cases: Sequence[Staged]) -> Plate:
     for number, (case, (seen, *others)) in enumerate(zip(cases, panels, strict=True)):
         _draw_observation(seen, case)
         seen.set_ylabel(case.title, size=9, weight="bold")
-        seen.set_xlabel(f"{case.agent} moves {ACTIONS[case.action]}", color=plates.MUTED, size=7)
+        seen.set_xlabel(f"{case.agent} moves {case.action_name}", color=plates.MUTED, size=7)
         own = {"observation": case.observation, "preferences": case.preferences}
         for kind, axes in zip(kinds, others, strict=True):
             weights, on_saliency = case.heatmaps[kind]
@@ -78,7 +77,7 @@ def _draw_observation(axes: Axes, case: Staged) -> None:
         size = cell * {"*": 0.8, "o": 0.62}.get(marker, 0.5) * (1.5 if cell < 10 else 1)
         axes.plot(column, row, marker, ms=size, mfc=colour, mec=plates.INK, mew=0.5, label=kind)
         if kind == "self":
-            down, right = np.multiply(MOVES[case.action], 1.15 if cell >= 10 else 1.9)
+            down, right = np.multiply(case.move, 1.15 if cell >= 10 else 1.9)
             arrow = {"arrowstyle": "-|>", "color": plates.BLUE, "lw": 1.6, "shrinkA": size / 2}
             axes.annotate("", (column + right, row + down), (column, row), arrowprops=arrow)
 

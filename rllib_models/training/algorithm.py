@@ -12,6 +12,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 
 from collectgame.padding import own_part
 from rllib_models import saved
+from rllib_models.learning import lineup
 from rllib_models.learning.learner import Learner
 from rllib_models.learning.milestones import Milestones
 from rllib_models.learning.recording import Fragment
@@ -21,7 +22,7 @@ from rllib_models.learning.training import Training
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.runs.layout import HISTORY, TEAM_FILE
 from rllib_models.runs.results import ITERATION, STEPS
-from rllib_models.training.migration import in_todays_format
+from rllib_models.training.migration import in_todays_format, todays_config
 from rllib_models.training.modules import location, policy_weights
 from rllib_models.training.results import Episode, episodes_in, log_counters, log_episodes
 
@@ -33,6 +34,9 @@ class TeamAlgorithm(Algorithm):
     deadline = math.inf
     """On `time.monotonic`'s clock. An iteration that is still going then is cut short."""
 
+    def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(todays_config(config), *args, **kwargs)
+
     @classmethod
     def get_default_config(cls) -> Any:
         return cls.config_class()
@@ -41,6 +45,10 @@ class TeamAlgorithm(Algorithm):
         learner_cpus = 0 if config.num_cpus_per_learner == "auto" else config.num_cpus_per_learner
         configure_torch(max(config.num_cpus_for_main_process, learner_cpus))
         self.settings = config.settings
+        config.check_sides()
+        guessed = lineup.likely_sides(config.env, dict(config.env_config), self.settings.sides)
+        for frozen in (config, self.config):
+            vars(frozen)["guessed_sides"] = guessed
         super().setup(config)
         (found,) = self.learner_group.foreach_learner(lambda learner: learner)
         self.module, self.origin = found.get().module, found.get().origin
@@ -50,7 +58,10 @@ class TeamAlgorithm(Algorithm):
         self.blueprint = self.learner.blueprint
         self.loop = Training(self.learner, self._collect, self._hand_out_weights)
         with closing(config.make_games(1)) as game:
-            self.game = saved.Game.of(game)
+            game.reset(0)
+            self.game, self.forms = saved.Game.of(game), game.forms
+        team = lineup.others_team(self.settings)
+        self.others = saved.as_others(team.path) if team else b""
         self.recent: deque[Episode] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
         self.milestones = Milestones()
         self.milestones.offer(0, self.team_file)
@@ -75,19 +86,24 @@ class TeamAlgorithm(Algorithm):
 
     def team_file(self) -> bytes:
         """The team as it now stands, in the form that `rllib_models.load` opens."""
+        others: Any = "team" if self.others else "random"
         description = saved.Description(
             game=self.game,
             model=self.blueprint,
             algorithm=self.name,
-            settings=self.settings.model_dump(mode="json"),
+            settings=self.settings.model_dump(mode="json", exclude={"others"}),
             seed=self.settings.seed,
             steps_trained=self.loop.steps,
+            forms=self.forms,
+            sides=self.settings.sides or self.config.guessed_sides,
+            others=others if len(self.forms.agents) > len(self.blueprint.agents) else None,
         )
         counts = {
             agent.name: own_part(self.loop.counts[index][None], agent.shape)[0]
             for index, agent in enumerate(self.blueprint.agents)
         }
-        return saved.encode(description, policy_weights(self.learner_group.get_weights()), counts)
+        weights = policy_weights(self.learner_group.get_weights())
+        return saved.encode(description, weights, counts, self.others)
 
     def get_module(self, module_id: str = "default_policy") -> Any:
         """An agent's RLModule, whether its weights are its own or shared."""
@@ -134,8 +150,8 @@ class TeamAlgorithm(Algorithm):
             checkpoint.verify()
         if team := checkpoint.team():
             self.config.check_restorable(saved.read(team)[0].model)
-        place, policies = checkpoint.folder, self.learner.policies
-        with in_todays_format(place, policies) if whole else nullcontext(place) as folder:
+        place = checkpoint.folder
+        with in_todays_format(place, self.learner) if whole else nullcontext(place) as folder:
             super().restore_from_path(
                 folder.path, *args, **kwargs | {"filesystem": folder.filesystem}
             )

@@ -13,9 +13,9 @@ from ray.util import log_once
 
 from collectgame.batched import BatchedGame
 from collectgame.credentials import refuse_literals, without_secrets
-from collectgame.registry import make_games
 from collectgame.settings import UsageError
 from rllib_models import saved
+from rllib_models.learning import lineup
 from rllib_models.learning.learner import Learner
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.design import design_team
@@ -47,6 +47,8 @@ class TeamConfig(AlgorithmConfig):
         self.merge_env_runner_states = self.broadcast_env_runner_states = False
         self.sample_timeout_s = self.evaluation_sample_timeout_s = 600.0
         self.log_sys_usage = False
+        self.guessed_sides: Any = None
+        """For the results of a game that declares none. The algorithm sets it, for all runners."""
 
     @property
     def settings_class(self) -> Any:
@@ -116,6 +118,7 @@ class TeamConfig(AlgorithmConfig):
             )
         with closing(self.make_games(1)) as game:
             blueprint = self.design(game)
+        self.algorithm.check(self.settings)
         if evaluation := self.get_evaluation_config_object():
             refuse_what_has_no_effect(self)
             self._check_delay(blueprint)
@@ -133,11 +136,17 @@ class TeamConfig(AlgorithmConfig):
         log_once(f"{self.algo_class.__name__}_on_new_api_stack")  # we have no other stack
         # RLlib's own check of a schedule takes only lists, and only with two points or more.
         as_rllib_likes = self.copy(copy_frozen=False)
-        as_rllib_likes.lr = 0.0
+        as_rllib_likes.lr, as_rllib_likes.policies_to_train = 0.0, None
         try:
             AlgorithmConfig.validate(as_rllib_likes)
         except ValueError as error:
             raise UsageError(str(error).split("\n")[0]) from None
+
+    def check_sides(self) -> None:
+        """This may play the game for a moment, which `validate` never does."""
+        with closing(self.make_games(1)) as game:
+            blueprint = self.design(game)
+        lineup.check_sides(self.env, dict(self.env_config), self.settings, blueprint)
 
     def get_evaluation_config_object(self) -> Self | None:
         evaluation, given = super().get_evaluation_config_object(), self.evaluation_config or {}
@@ -152,18 +161,23 @@ class TeamConfig(AlgorithmConfig):
         random streams would not fit, or would overrule the new settings.
         """
         names = {"seed", "optimizer", "num_envs_per_env_runner", "replay_buffer_config"}
+        names |= {name for name in ("mixer", "policies_to_train") if getattr(self, name, None)}
         with closing(self.make_games(1)) as game:
             return self.settings.model_dump(include=names) | {
                 "game": without_secrets(saved.Game.of(game).model_dump(mode="json")),
-                "model": self.design(game).as_given(),
+                "model": self.design(game).as_trained(),
             }
 
     def check_restorable(self, trained: Blueprint) -> None:
         with closing(self.make_games(1)) as game:
             if parts := self.design(game).differences(trained):
+                unscaled = not any(agent.scaled for agent in trained.agents)
+                scales = any(agent.scaled for agent in self.design(game).agents)
                 raise UsageError(
                     f"restore: the checkpoint's team differs in its {' and '.join(parts)}. "
                     "Use the model, head and observations of its training."
+                    + " It needs model.scale_observations: false."
+                    * (unscaled and scales)
                 )
 
     def _unknown(self, name: str) -> UsageError:
@@ -189,7 +203,8 @@ class TeamConfig(AlgorithmConfig):
                 f"env: {self.env!r} is not a game's name. Use collect_v0, tracking_v0, a Gymnasium "
                 "id, or package.module:factory."
             )
-        return make_games(self.env, dict(self.env_config), num_envs)
+        given = self.env, dict(self.env_config), self.settings
+        return lineup.training_games(*given, num_envs, self.guessed_sides)
 
     def design(self, game: BatchedGame) -> Blueprint:
         settings, given = self.settings, self._rl_module_spec

@@ -1,5 +1,7 @@
 """Checkpoints of format 1, whose state was pickled objects, in today's arrays and plain values."""
 
+import io
+import math
 import pickle
 import shutil
 from collections.abc import Iterator, Mapping
@@ -8,9 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import lz4.frame
+import numpy as np
 import torch
 
 from collectgame.credentials import without_secrets
+from collectgame.registry import OWN_GAMES
 from collectgame.settings import UsageError
 from rllib_models.learning.optimizer import split_state
 from rllib_models.learning.state import FORMAT, to_plain
@@ -22,8 +27,8 @@ _ALGORITHM, _LEARNER = "algorithm_state.pkl", "learner_group/learner/state.pkl"
 
 
 @contextmanager
-def in_todays_format(folder: Location, policies: Mapping[str, Policy]) -> Iterator[Location]:
-    """The checkpoint itself, or a migrated copy. `policies` are those that it was made from."""
+def in_todays_format(folder: Location, learner: Any) -> Iterator[Location]:
+    """The checkpoint itself, or a migrated copy. `learner` is the one that is to take it up."""
     with (folder / _ALGORITHM).open() as stream:
         found = _Unpickler(stream).load().get("format", 1)
     if found > FORMAT:
@@ -39,17 +44,26 @@ def in_todays_format(folder: Location, policies: Mapping[str, Policy]) -> Iterat
         for file in (copy / _ALGORITHM, copy / _LEARNER, *copy.glob("*env_runner/state.pkl")):
             with file.open("rb") as stream:
                 state = _Unpickler(stream).load()
-            file.write_bytes(pickle.dumps(to_plain(_migrated(state, policies))))
+            file.write_bytes(pickle.dumps(to_plain(_migrated(state, learner))))
         yield Location.at(copy)
 
 
-def _migrated(state: dict[str, Any], policies: Mapping[str, Policy]) -> dict[str, Any]:
+def todays_config(config: Any) -> Any:
+    """The state of a config, if it is of format 1, with what was then taken for granted."""
+    if not isinstance(config, dict) or "class" not in config or "guessed_sides" in config:
+        return config
+    model = config["_model_config"] | {"scale_observations": False}
+    return config | {"_model_config": model, "sides": None if config["env"] in OWN_GAMES else "one"}
+
+
+def _migrated(state: dict[str, Any], learner: Any) -> dict[str, Any]:
     if "origin" in state:
         state["origin"] = _origin(state["origin"])
     if "optimizer" in state:
-        own = state["progress"] | {"optimizer": _optimizer(state.pop("optimizer"), policies)}
+        optimizer = _optimizer(state.pop("optimizer"), learner.policies)
+        own = state["progress"] | {"optimizer": optimizer}
         if "replay" in own:
-            own |= {"target": state.pop("target"), "replay": _replay(vars(own["replay"]))}
+            own |= {"target": state.pop("target"), "replay": _replay(vars(own["replay"]), learner)}
         state["progress"] = {"attributes": own}
         if "torch_rng" in state:
             state["progress"]["torch_rng"] = state.pop("torch_rng").numpy()
@@ -69,7 +83,7 @@ def _migrated(state: dict[str, Any], policies: Mapping[str, Policy]) -> dict[str
 
 
 def _origin(origin: dict[str, Any]) -> dict[str, Any]:
-    model = Blueprint.parse(from_format_1(origin["model"])).as_given()
+    model = Blueprint.parse(from_format_1(origin["model"])).as_trained()
     return without_secrets(origin) | {"model": model}
 
 
@@ -90,8 +104,17 @@ def _optimizer(state: dict[str, Any], policies: Mapping[str, Policy]) -> dict[st
     return by_name
 
 
-def _replay(attributes: dict[str, Any]) -> dict[str, Any]:
-    return attributes | {"observations": attributes["observations"][-1]}
+def _replay(attributes: dict[str, Any], learner: Any) -> dict[str, Any]:
+    """One of our games behind a factory was replayed as float32, and is now packed into bits."""
+    shape, dtype, compressed = attributes["observations"]
+    if learner.packer.low is None or np.dtype(dtype) != np.float32:
+        return attributes | {"observations": compressed}
+    rows = []
+    with lz4.frame.open(io.BytesIO(compressed)) as stream:
+        while piece := stream.read(4 * math.prod(shape[1:])):
+            row = np.frombuffer(piece, np.float32).reshape(1, *shape[1:])
+            rows.append(learner.packer.pack(row.astype(learner.packer.low.dtype)).tobytes())
+    return attributes | {"observations": lz4.frame.compress(b"".join(rows))}
 
 
 class _Attributes:

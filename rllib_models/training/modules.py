@@ -27,6 +27,8 @@ class PolicyModule(TorchRLModule):
         self.blueprint = self.design()
         agent = next(a for a in self.blueprint.agents if a.name == self.model_config["agent"])
         self.policy = self.blueprint.build_policy(agent)
+        if self.policy.scaler and "scaling" in self.model_config:  # Our own learners set it later.
+            self.policy.scaler.set(*self.model_config["scaling"])
 
     def design(self) -> Blueprint:
         if isinstance(given := self.model_config["blueprint"], Blueprint):  # Format 1 pickled it.

@@ -1,12 +1,13 @@
 """What a run reports, under RLlib's standard keys."""
 
+import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 from numpy.typing import NDArray
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from collectgame.batched import BatchedGame
+from collectgame.episodes import blank_totals, figures_of
 from rllib_models.learning.recording import Fragment
 from rllib_models.networks.blueprint import Blueprint
 
@@ -54,15 +55,15 @@ def log_episodes(
                         (*under, "agent_episode_returns_mean", agent), own, reduce="mean"
                     )
                 continue
-            for reduce in _reductions(name):
+            for reduce in _reductions(name) if not math.isnan(value) else ():
                 logger.log_value((*under, f"{name}_{reduce}"), float(value), reduce=reduce)
 
 
 def result_keys(
     game: BatchedGame, blueprint: Blueprint, learner_measures: Iterable[str], evaluates: bool
 ) -> list[str]:
-    ones = dict.fromkeys(("reward", *game.measures), np.ones((1, len(game.agents))))
-    figures = (*game.summarize(ones), "episode_len")
+    ones = {name: total + 1 for name, total in blank_totals(game, 1).items()}
+    figures = (*figures_of(game, ones), "episode_len")
     played = [f"{name}_{reduce}" for name in figures for reduce in _reductions(name)]
     played += [f"{name}{suffix}" for name in _COUNTERS for suffix in ("", "_lifetime")]
     for name in ("agent_episode_returns_mean", "num_agent_steps_sampled_lifetime"):

@@ -29,7 +29,7 @@ _IN_SCRIPTS = frozenset(
     """
     algo_class callbacks_class callbacks_on_algorithm_init callbacks_on_checkpoint_loaded
     callbacks_on_env_runners_recreated callbacks_on_evaluate_end callbacks_on_evaluate_start
-    callbacks_on_train_result log_sys_usage
+    callbacks_on_train_result log_sys_usage guessed_sides
     """.split()  # noqa: SIM905
 )
 _CONNECTORS = ("_env_to_module_connector", "_module_to_env_connector", "_learner_connector")

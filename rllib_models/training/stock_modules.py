@@ -95,6 +95,8 @@ class StockTeam(MultiRLModule):
             algorithm=blueprint.head.kind.upper(),
             seed=self.seed,
             steps_trained=self.steps_trained,
+            forms=self.model_config.get("forms"),
+            sides=self.model_config.get("sides"),
         )
         content = saved.encode(description, policy_weights(self.get_state()), {})
         (root / TEAM_FILE).write_bytes(content)

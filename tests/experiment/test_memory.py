@@ -27,6 +27,7 @@ from rllib_models.machine import machine_memory
 from rllib_models.networks.footprint import footprint
 from rllib_models.networks.metering import weight_bytes
 from tests.explain.fields import field
+from tests.training.test_replay import rows
 
 GB, HUGE = 10**9, 10**6
 HERE = "tests.experiment.test_memory"
@@ -156,7 +157,7 @@ def test_an_ordinary_trial_fits_a_small_laptop(config):
 def test_the_replay_of_forty_collectors_is_known_before_training():
     config = {"map": field(40)}
     memory, game = memory_of(env_config=config), make_games("collect_v0", config, 1)
-    replay = Replay(100, 40, Packer(game).pack(game.reset(0))[0, 0])
+    replay = Replay(100, rows(Packer(game).pack(game.reset(0))[0]))
     full = 1000 * sum(x.nbytes for x in vars(replay).values() if isinstance(x, np.ndarray))
     assert 13 * GB < full < memory.summary()["replay"] < 1.15 * full
     assert re.match(r"1\d\.\d GB \(replay 1\d\.\d GB, ", str(memory))
@@ -214,11 +215,11 @@ def test_a_large_scenario_describes_its_observations_once(monkeypatch):
 
 
 def test_restoring_replay_holds_its_observations_once():
-    replay = Replay(12_000, 1, np.zeros(1000, np.uint64))
+    replay = Replay(12_000, rows(np.zeros((1, 1000), np.uint64)))
     replay.observations[:, 0, 0], replay.written = np.arange(12_000), 12_000
     state, restored = state_of(SimpleNamespace(replay=replay), ["replay"]), SimpleNamespace()
     tracemalloc.start()
-    restored.replay = Replay(12_000, 1, np.zeros(1000, np.uint64))
+    restored.replay = Replay(12_000, rows(np.zeros((1, 1000), np.uint64)))
     restore(restored, state)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -7,19 +7,19 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, Text
 from pettingzoo import ParallelEnv
 from pettingzoo.test import parallel_api_test
 
-from collectgame.from_pettingzoo import AdaptedGame
+from collectgame.adapters.from_pettingzoo import AdaptedGame
+from collectgame.adapters.to_pettingzoo import ParallelGame
 from collectgame.padding import own_part
 from collectgame.registry import import_object, make_env, make_games
 from collectgame.settings import UsageError
-from collectgame.to_pettingzoo import ParallelGame
 
 
 class Relay(ParallelEnv):
-    """Agent 0 is terminated on step 1; 1 is truncated on step 3; 2 joins on 1 and leaves on 2.
+    """Agent 0 is terminated on step 1; 1 is truncated on step 3; 2 plays step 2 and sits out.
 
     Each observes one more than the number of steps, in a shape of its own.
     """
@@ -72,11 +72,11 @@ def test_agents_may_differ_in_shape_finish_early_and_join_late():
     steps = [game.step([[0, 0, 0]]) for _ in range(3)]
     observations, rewards, terminated, truncated, infos = zip(*steps, strict=True)
     assert np.concatenate(rewards).tolist() == [[10, 11, 0], [0, 11, 12], [0, 11, 0]]
-    assert np.concatenate(terminated).tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 0]]
+    assert np.concatenate(terminated).tolist() == [[1, 0, 0], [0, 0, 0], [0, 0, 0]]
     assert np.concatenate(truncated).tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 0]]
     assert [info["alive"][0].tolist() for info in infos] == [[0, 1, 1], [0, 1, 0], [1, 1, 0]]
     finals = [info["final_obs"][0, :, 0].tolist() for info in infos]
-    assert finals == [[2, 2, 2], [0, 3, 3], [0, 4, 0]]
+    assert finals == [[2, 2, 2], [0, 3, 0], [0, 4, 0]]
     assert (observations[2] == start).all()
 
 
@@ -116,10 +116,11 @@ def test_the_two_adapters_undo_each_other():
 @pytest.mark.parametrize(
     ("spaces", "message"),
     [
-        ({"observes": [Dict(x=Box(0, 1))] * 3}, "0 of relay observes Dict.*one Box"),
-        ({"observes": [Box(0, 9, (5,))] * 3}, r"shape \(1,\) for 0.*shape \(5,\)"),
-        ({"actions": [MultiDiscrete([2, 2])] * 3}, "MultiDiscrete.*Discrete or a Box"),
-        ({"actions": [Discrete(2), Box(0, 1), Box(0, 1)]}, "all the action spaces Discrete"),
+        ({"observes": [Text(5)] * 3}, "0 of relay has the space Text.*Use Box"),
+        ({"observes": [Dict(x=Box(0, 1))] * 3}, r"of 0 in relay has no array at \['x'\]"),
+        ({"observes": [Box(0, 9, (5,))] * 3}, r"of 0 in relay has shape \(1,\).*shape \(5,\)"),
+        ({"actions": [Dict(a=Discrete(2), b=Box(0, 1))] * 3}, "all its parts discrete"),
+        ({"actions": [Discrete(2), Box(0, 1), Box(0, 1)]}, "all the action spaces discrete"),
     ],
 )
 def test_spaces_that_do_not_fit_are_refused(spaces, message):
@@ -176,11 +177,8 @@ def test_a_gymnasium_game_is_a_proper_parallel_env():
     assert (env.reset(seed=3)[0]["agent_0"] == expected).all()
 
 
-def test_make_env_takes_the_names_and_actions_that_a_team_learned():
-    env = make_env("mine:relay", {})
-    env.reset(seed=0)
-    env.step({"0": 0, "1": 2})
-    assert env.game.envs[0].received == {0: -1, 1: 1}
+def test_make_env_gives_the_game_as_its_factory_made_it():
+    assert type(make_env("mine:relay", {})) is Relay
 
 
 def test_a_factory_that_presets_our_game_keeps_its_measures_and_layout():

@@ -82,7 +82,8 @@ def test_by_default_cameras_play_for_the_raw_reward():
 
 def test_two_learning_teams_are_told_apart():
     game = midgame(scenario="1v2-0")
-    assert (game.agents, game.teams) == (("camera_0", "target_0", "target_1"), (0, 1, 1))
+    assert game.agents == ("camera_0", "target_0", "target_1")
+    assert game.sides == {"cameras": ("camera_0",), "targets": ("target_0", "target_1")}
 
 
 @given(seeds, st.sampled_from(list(tracking_v0.PRESETS)), st.sampled_from(ENCODINGS))

@@ -233,3 +233,8 @@ def test_a_long_episode_is_thinned_to_a_page_of_bounded_size(make_team, monkeypa
     data, _ = replay.replay(analyse(make_team(env_config=config, model="cnn"), episodes=2))
     assert data["steps"] == list(range(0, 450, 4))
     assert len(json.dumps(data["board"]["pictures"])) < 1.35 * film.MOST_BYTES
+
+
+def test_a_forbidden_action_is_shown_as_such(opened, make_team):
+    with opened(analyse(make_team("tests.odd_games:MaskInInfo"), episodes=2)) as page:
+        expect(page.locator(".bar", has_text="illegal")).to_have_text(["action 2illegal"])

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import rllib_models
-from collectgame.registry import make_games
+from rllib_models.learning import lineup
 from rllib_models.learning.sampler import Sampler
 from rllib_models.learning.threads import configure_torch
 from rllib_models.learning.training import Training
@@ -20,9 +20,14 @@ class LocalTraining:
         configure_torch(cpus)
         cls = getattr(rllib_models, f"{run[4:]}Learner") if isinstance(run, str) else run
         env = f"tests.toy_games:{env}" if env.isalpha() else env
-        self.make_games = partial(make_games, env, env_config or {})
-        settings, game = cls.settings_class.parse({"seed": 0} | settings), self.make_games(1)
+        settings = cls.settings_class.parse({"seed": 0} | settings)
+        given = env, env_config or {}, settings
+        guessed = lineup.likely_sides(*given[:2], settings.sides)
+        self.make_games = partial(lineup.training_games, *given, guessed=guessed)
+        game = self.make_games(1)
         blueprint = design_team(game, model or {}, settings.head(game), settings.share_weights)
+        lineup.check_sides(*given, blueprint)
+        cls.check(settings)
         torch.manual_seed(settings.seed)
         policies = {agent.name: blueprint.build_policy(agent) for agent in blueprint.owners}
         # Runners play on the CPU, wherever the learner is.
@@ -47,6 +52,7 @@ class LocalTraining:
         actor = Actor(self.learner.blueprint, self.learner.network, episodes, seed=0)
         for _ in (played := Episodes(game, actor, epsilon)):
             pass
+        self.figures = played.figures
         return played.figures["episode_return"].mean()
 
     def weights(self, agent=None):

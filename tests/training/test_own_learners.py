@@ -52,7 +52,7 @@ def test_a_learner_may_bring_its_own_optimizer(trainer):
 
         def update(self, sample, steps):
             (online,), (target,) = (n.cohorts(32) for n in (self.network, self.target))
-            losses, _ = self.loss(online, target, self._batch(sample, online))
+            losses, _ = self.loss(online, target, self.batch(sample, online))
             self.adam.zero_grad()
             losses.mean(1).sum().backward()
             self.adam.step()

@@ -115,19 +115,20 @@ function actionPanel({ agent, step }) {
   const { kind, names, taken, best } = agent.actions;
   const values = agent.actions.values[step];
   // Action values differ by little beside their size, so their bars start at the smallest.
-  const low = Math.min(...values, ...(kind === "Action values" ? [] : [0]));
-  const span = Math.max(...values) - low || 1;
+  const legal = values.filter((value) => value !== null);
+  const low = Math.min(...legal, ...(kind === "Action values" ? [] : [0]));
+  const span = Math.max(...legal) - low || 1;
   const bars = values.map((value, action) =>
     html(
       "div",
-      { class: action === taken?.[step] ? "bar taken" : "bar", title: `${names[action]}: ${value}` },
+      { class: action === taken?.[step] ? "bar taken" : "bar", title: `${names[action]}: ${value ?? "not allowed"}` },
       html("span", {}, names[action]),
-      html("i", { style: `--size: ${3 + (97 * (value - low)) / span}%` }),
-      html("span", {}, value.toFixed(2)),
+      html("i", { style: `--size: ${value === null ? 0 : 3 + (97 * (value - low)) / span}%` }),
+      html("span", {}, value?.toFixed(2) ?? "illegal"),
     ),
   );
-  const chosen = taken && `Takes ${names[taken[step]]} (${values[taken[step]].toFixed(2)})`;
-  const caption = taken && taken[step] !== best[step] ? `${chosen}, by chance` : chosen;
+  const chosen = taken && !agent.alive[step] ? "Does not act" : taken && `Takes ${names[taken[step]]} (${values[taken[step]]?.toFixed(2)})`;
+  const caption = taken && agent.alive[step] && taken[step] !== best[step] ? `${chosen}, by chance` : chosen;
   return panel("actions", kind, html("div", { class: values.length > 9 ? "bars many" : "bars" }, bars), caption);
 }
 

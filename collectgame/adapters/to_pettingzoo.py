@@ -1,29 +1,34 @@
 """The PettingZoo forms of a batched game."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
-from numpy.typing import NDArray
+from gymnasium.spaces import Box
+from numpy.typing import ArrayLike, NDArray
 from pettingzoo import ParallelEnv
 
-from collectgame.batched import BatchedGame
+from collectgame.actions import ActionSpace
+from collectgame.adapters.spaces import cast_box
+from collectgame.batched import BatchedGame, Intervention, Outcome
+from collectgame.forms import MASK
+from collectgame.layout import Layout
 from collectgame.padding import own_part
 from collectgame.settings import UsageError, suggest
 
 RENDER_MODES = ("rgb_array", "ansi", "human")
 
 Observations = dict[str, NDArray[np.float32]]
-Infos = dict[str, dict[str, float]]
+Infos = dict[str, dict[str, Any]]
 
 
 class ParallelGame(ParallelEnv):
     """A batch of one `game` as a ParallelEnv.
 
     Observations and states are float32. Each agent's info holds the game's measures for that
-    step, and zeros after a reset. Pickling and `copy.deepcopy` keep the episode in progress.
+    step, zeros after a reset, and any "action_mask". Pickling and `copy.deepcopy` keep the episode
+    in progress.
     """
 
     def __init__(self, game: BatchedGame, render_mode: str | None = None) -> None:
@@ -51,6 +56,9 @@ class ParallelGame(ParallelEnv):
             self.state_space = cast_box(game.state_space)
         self._slots = {agent: slot for slot, agent in enumerate(game.agents)}
         self._padded = len({space.shape for space in game.observation_spaces.values()}) > 1
+        self.sides, self.grid = game.sides, game.grid
+        self.outcome: Outcome | None = None
+        """Of the last step."""
         self._seeded = False
         self._window_open = False
 
@@ -66,7 +74,7 @@ class ParallelGame(ParallelEnv):
     def observation_space(self, agent: str) -> Box:
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: str) -> Discrete | Box:
+    def action_space(self, agent: str) -> ActionSpace:
         return self.action_spaces[agent]
 
     def reset(
@@ -82,24 +90,23 @@ class ParallelGame(ParallelEnv):
         if self.render_mode == "human":
             self.render()
         infos = {agent: dict.fromkeys(self.game.measures, 0.0) for agent in self.agents}
-        return self._by_agent(observations, self.agents), infos
+        return self._by_agent(observations, self.agents), self._with_masks(infos)
 
     def step(
         self, actions: Mapping[str, Any]
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Play one action for each of `agents`. Those whose episode ends leave that list."""
-        outcome = self.game.advance(self._as_batch(actions))
+        self.outcome = outcome = self.game.advance(self._as_batch(actions))
         (paid,) = outcome.rewards.tolist()
         (ends,), (cuts,) = outcome.terminated.tolist(), outcome.truncated.tolist()
+        (alive,), over = self.game.alive().tolist(), outcome.finished.item()
         acted, self.agents = self.agents, []
-        # Only while someone is missing can anyone have joined.
-        present = acted if len(acted) == len(self._slots) else self._named(self.game.alive()[0])
         rewards, terminated, truncated = {}, {}, {}
         infos: Infos = {}
         for agent, slot in self._slots.items():
-            if agent in present and not (ends[slot] or cuts[slot]):
+            if alive[slot] and not (over or ends[slot] or cuts[slot]):
                 self.agents.append(agent)
-            elif agent not in acted:
+            elif agent not in acted and not paid[slot]:
                 continue
             rewards[agent], terminated[agent], truncated[agent] = paid[slot], ends[slot], cuts[slot]
             infos[agent] = info = {}
@@ -107,7 +114,8 @@ class ParallelGame(ParallelEnv):
                 info[name] = float(values.item(slot))
         if self.render_mode == "human":
             self.render()
-        return self._by_agent(self.game.observe(), rewards), rewards, terminated, truncated, infos
+        observations = self._by_agent(self.game.observe(), rewards)
+        return observations, rewards, terminated, truncated, self._with_masks(infos)
 
     def observe(self) -> Observations:
         """What each of `agents` sees now, as after `restore` or a change made through `game`."""
@@ -121,6 +129,22 @@ class ParallelGame(ParallelEnv):
         """Where each agent stands, in the game's own units, if the game knows."""
         positions = self.game.positions()
         return None if positions is None else dict(zip(self.game.agents, positions[0], strict=True))
+
+    def layout(self, agent: str) -> Layout:
+        return self.game.layout(agent)
+
+    def locate(self, agent: str) -> dict[str, NDArray] | None:
+        return self.game.locate(agent)
+
+    def to_pixels(self, points: ArrayLike) -> NDArray | None:
+        return self.game.to_pixels(points)
+
+    def stage(self, agents: Any = None, objects: Any = None) -> None:
+        self.game.stage(agents, objects)
+
+    def interventions(self, agent: str) -> Iterator[Intervention]:
+        for entry, changes in self.game.interventions(agent):
+            yield Intervention(entry, {name: x[None] for name, x in changes.items()})
 
     def snapshot(self) -> dict[str, NDArray]:
         """A copy of everything that changes, the random stream included."""
@@ -174,6 +198,14 @@ class ParallelGame(ParallelEnv):
         pygame.display.flip()
         pygame.time.wait(round(1000 / self.metadata["render_fps"]))
 
+    def _with_masks(self, infos: Infos) -> Infos:
+        if (legal := self.game.legal()) is not None:
+            for agent, info in infos.items():
+                counts = self.game.action_format.parts[slot := self._slots[agent]]
+                parts = np.split(legal[0, slot].astype(np.int8), np.cumsum(counts))[:-1]
+                info[MASK] = tuple(parts) if self.action_spaces[agent].shape else parts[0]
+        return infos
+
     def _named(self, marked: Iterable[Any]) -> list[str]:
         return [agent for agent, mark in zip(self.possible_agents, marked, strict=True) if mark]
 
@@ -194,7 +226,7 @@ class ParallelGame(ParallelEnv):
             if agent not in self._slots:
                 raise UsageError(f"There is no agent {agent!r}. {suggest(agent, self._slots)}")
         slot_shape = self.game.action_shape[2:]
-        batch: list[Any] = [np.zeros(slot_shape) if slot_shape else 0] * len(self._slots)
+        batch: list[Any] = [np.zeros(slot_shape, int) if slot_shape else 0] * len(self._slots)
         for agent in self.agents:
             if agent not in actions:
                 raise UsageError(f"{agent} has no action. Give one for each of {self.agents}.")
@@ -205,12 +237,6 @@ class ParallelGame(ParallelEnv):
                     f"Give one from {space}."
                 )
             if slot_shape:
-                action = np.append(action, np.zeros(slot_shape[0] - action.size))
+                action = np.append(action, np.zeros(slot_shape[0] - action.size, int))
             batch[self._slots[agent]] = action
         return [batch]
-
-
-def cast_box(space: Box, dtype: Any = np.float32) -> Box:
-    """The same bounds in another type."""
-    with np.errstate(over="ignore"):  # Bounds beyond float32 become infinite, as they should.
-        return Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype)
