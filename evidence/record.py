@@ -30,16 +30,20 @@ def record(folder: Location) -> None:
     kept = HERE / trial.experiment
     if trial.status != "finished" or any(kept.glob(f"*_{trial.id}{SUFFIX}")):
         return
-    team, grid = load(folder), {}
-    if team.description.game.name == "collect_v0":
+    modules = [trial.game.partition(":")[0]] if ":" in trial.game else []
+    team, grid, others = load(folder, modules), {}, trial.experiment.startswith("others-")
+    if others:  # One team of each game also stands for random play.
+        plain = trial.settings["run"] == "TeamPPO" and not team.blueprint.channel
+        grid = {"epsilon": [0, 1]} if plain and trial.seed == 0 else {}
+    elif team.description.game.name == "collect_v0":
         grid = {"epsilon": [0.05, 0]}
     elif team.network.link and team.blueprint.encoder:
         grid = {"channel.noise": [0, 0.1, 0.5, 1]}
     explained = None
-    if team.blueprint.encoder == "eda3" or "channel.noise" in grid:
+    if not others and (team.blueprint.encoder == "eda3" or "channel.noise" in grid):
         explained = analyse(team, episodes=EXPLAINED_EPISODES, seed=SEED).summary()
 
-    (job,), _ = plan([folder], Request(episodes=EPISODES, seed=SEED), grid)
+    (job,), _ = plan([folder], Request(episodes=EPISODES, seed=SEED, imports=modules), grid)
     file = write_file(job.play(), prepare_folder(kept))
     if explained:
         explanation_of(file).write_text(json.dumps(explained) + "\n", "utf-8")
