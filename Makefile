@@ -23,11 +23,12 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: .venv/.train
+bench: .venv/.dev
 	$(BIN)/python benchmarks/collect_game.py
 	$(BIN)/python benchmarks/tracking_game.py
 	$(BIN)/python -m benchmarks.encoder
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.spread
 	$(BIN)/python -m benchmarks.release
 
 .venv/.train: pyproject.toml constraints.txt

@@ -8,7 +8,9 @@ STARTS = "num_steps_sampled_before_learning_starts"
 COLLECT = {"env": "collect_v0", "env_config": {"view": "relative"}, "seed": 0}
 DQN = COLLECT | {"hiddens": [128], "n_step": 3, "double_q": True, STARTS: 256}
 TEAM_DQN = DQN | {"run": "TeamDQN", "train_batch_size": 256, STEPS: 3000}
-PPO = COLLECT | {"minibatch_size": 1000, "num_epochs": 3}
+EPOCHS = {"minibatch_size": 1000, "num_epochs": 3}
+"""The same work in every version, whatever its defaults."""
+PPO = COLLECT | EPOCHS
 TEAM_PPO = PPO | {"run": "TeamPPO", "hiddens": [128], STEPS: 4000}
 PAPER = COLLECT | {"run": "TeamIQN", "train_batch_size": 32, "training_intensity": 32}
 PAPER |= {"optimizer": "rmsprop", "grad_clip": 0.1, "n_step": 1, "double_q": True}
@@ -23,7 +25,13 @@ def model(name: str, **settings: Any) -> dict[str, Any]:
 
 def cameras(scenario: str) -> dict[str, Any]:
     game = {"scenario": scenario, "observation": "centred", "frame_skip": 5}
-    return {"run": "TeamPPO", "env": "tracking_v0", "env_config": game, "seed": 0, STEPS: 4000}
+    return {
+        "run": "TeamPPO",
+        "env": "tracking_v0",
+        "env_config": game,
+        "seed": 0,
+        STEPS: 4000,
+    } | EPOCHS
 
 
 def crowd(collectors: int) -> dict[str, Any]:
@@ -42,9 +50,9 @@ def every_model() -> dict[str, dict[str, Any]]:
     ):
         own: dict[str, Any] = {STARTS: 0, STEPS: 200 if agents == 40 else 1600}
         if run == "TeamPPO":
-            own = {STEPS: 2000}
+            own = EPOCHS | {STEPS: 2000}
         if name == "tarmac" and agents == 40:  # An iteration at the defaults would take minutes.
-            own = {STEPS: 128, "train_batch_size": 128, "num_envs_per_env_runner": 8}
+            own |= {STEPS: 128, "train_batch_size": 128, "num_envs_per_env_runner": 8}
         if name != "tarmac" or run == "TeamPPO":
             cases[f"{run}, {name}, {agents} agents"] = (
                 crowd(agents) | model(name) | own | {"run": run}
@@ -65,5 +73,7 @@ TRAININGS: dict[str, dict[str, Any]] = {
     "TeamPPO, TarMAC on 4v2-0": cameras("4v2-0")
     | model("tarmac", encoder_config={"hiddens": [64]}),
     "TeamPPO, TarMAC over eDA3 on 4v8-9": cameras("4v8-9") | model("tarmac", **SMALL_EDA3),
-    "TeamPPO, the relay": {"run": "TeamPPO", "env": "CartPole-v1", STEPS: 4000} | model("relay"),
+    "TeamPPO, the relay": {"run": "TeamPPO", "env": "CartPole-v1", STEPS: 4000}
+    | EPOCHS
+    | model("relay"),
 }

@@ -31,7 +31,8 @@ def record(folder: Location) -> None:
     if trial.status != "finished" or any(kept.glob(f"*_{trial.id}{SUFFIX}")):
         return
     modules = [trial.game.partition(":")[0]] if ":" in trial.game else []
-    team, grid, others = load(folder, modules), {}, trial.experiment.startswith("others-")
+    team, others = load(folder, modules), trial.experiment.startswith("others-")
+    grid: dict[str, list[float]] = {}
     if others:  # One team of each game also stands for random play.
         plain = trial.settings["run"] == "TeamPPO" and not team.blueprint.channel
         grid = {"epsilon": [0, 1]} if plain and trial.seed == 0 else {}

@@ -48,6 +48,11 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
+def test_the_batched_game_of_the_docs_is_the_one_that_ships():
+    source = (ROOT / "collectgame/spread.py").read_text("utf-8")
+    assert ("python", source) in examples(ROOT / "docs/own-games.md")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):

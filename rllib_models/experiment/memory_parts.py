@@ -90,7 +90,10 @@ def team_parts(config: TeamConfig) -> dict[str, Part]:
     }
     if ppo:
         state = 4 * blueprint.head.state_size
-        sizes = named("train_batch_size", "minibatch_size") + rounds + model
+        batches = named("train_batch_size", "minibatch_size")
+        # A batch is never less than one round of the runners.
+        larger = settings.train_batch_size > settings.round_size
+        sizes = (batches + rounds if larger else rounds + batches) + model
         return parts | {"batches": Part(_ppo_batches(settings, net, game, state), sizes)}
 
     sizes = named("train_batch_size", "training_intensity", "num_target_quantiles") + rounds + model
