@@ -93,6 +93,8 @@ class BatchedGame(ABC):
 
     rng: np.random.Generator
     """Draw all chance from it. It is set by `reset`."""
+    last_outcome: Outcome
+    """What `advance` last returned."""
     _started = False
     _ended: Mask | None = None
     _cycles: NDArray | int = 0
@@ -153,7 +155,14 @@ class BatchedGame(ABC):
     def advance(self, actions: ArrayLike) -> Outcome:
         """The first half of `step`: play one decision, and leave finished games as they ended."""
         self._require_start()
-        return self._completed(self.play(self.action_format.checked(actions)))
+        self.last_outcome = self._completed(self.play(self.action_format.checked(actions)))
+        return self.last_outcome
+
+    def abandon(self, which: Mask) -> None:
+        """Forget the episodes `which`, which are about to be restarted before their end."""
+        self._cycles = self._cycles * ~which
+        if self._ended is not None:
+            self._ended = self._ended & ~which[:, None]
 
     def alive(self) -> Mask:
         """`[env, agent]`: who acts next. The others' actions are ignored.
@@ -249,17 +258,17 @@ class BatchedGame(ABC):
         """Apply `max_cycles`, and work out which games are over."""
         outcome = self._in_shape(outcome)
         terminated, truncated, finished = outcome[1:4]
-        earlier = np.zeros_like(terminated) if self._ended is None else self._ended
-        if type(self).alive is not BatchedGame.alive:  # Such a game may bring an agent back.
-            earlier = np.zeros_like(terminated)
-        else:
-            terminated, truncated = terminated & ~earlier, truncated & ~earlier
+        alive, own_roster = self.alive(), type(self).alive is not BatchedGame.alive
+        earlier = np.zeros_like(alive) if own_roster else ~alive  # Its own may bring agents back.
+        terminated, truncated = terminated & ~earlier, truncated & ~earlier
         self._cycles = cycles = self._cycles + np.ones(self.num_envs, np.int64)
-        left = self.alive() & ~(terminated | truncated)
+        left = alive & ~(terminated | truncated)
         finished = ~left.any(1) if finished is None else finished
         if self.max_cycles is not None:
             finished = finished | (cycles >= self.max_cycles)
         truncated = truncated | (finished[:, None] & left)
+        if own_roster:  # Only those whose turn would come next have a view to go on from.
+            truncated &= alive | ~(finished & alive.any(1))[:, None]
         self._ended = (earlier | terminated | truncated) & ~finished[:, None]
         cycles[finished] = 0
         return outcome._replace(terminated=terminated, truncated=truncated, finished=finished)

@@ -52,12 +52,22 @@ class Leaf(Settings):
         """Its entries in an observation, where each discrete value is one-hot."""
         return sum(self.counts) if self.kind == "discrete" else self.size
 
+    def find(self, whole: Any) -> Any:
+        for key in self.path:
+            whole = whole[key]
+        return whole
+
+    def mask(self, given: Any, batch: tuple[int, ...]) -> NDArray:
+        """`[*batch, choice]`. As in Gymnasium, a bit's mask is the value it must have, or 2."""
+        flat = _flat(given, batch)
+        if self.kind == "binary" and flat.shape[-1] == self.size:
+            return np.stack([flat != 1, flat != 0], -1).reshape(*batch, -1)
+        return flat
+
     def read(self, whole: Any, batch: tuple[int, ...]) -> NDArray:
         """Its value in the observation `whole`, `[*batch, *shape]`."""
         try:
-            for key in self.path:
-                whole = whole[key]
-            value = np.asarray(whole)
+            value = np.asarray(whole := self.find(whole))
         except (KeyError, IndexError, TypeError, ValueError):
             raise UsageError(f"has no array{self._at}, unlike its observation_space.") from None
         if value.dtype.kind not in "biuf":
@@ -186,13 +196,17 @@ class Forms(Settings):
         if not self.counts:
             raise UsageError("has an action_mask, but continuous actions. Remove the mask.")
         try:
-            parts = [np.reshape(part, (*batch, -1)) for part in _arrays_in(given)]
-            mask = np.concatenate(parts, -1)
-        except ValueError:
+            if _is_named(given):  # A Dict sorts its keys, so the order of the mask's says nothing.
+                parts = [leaf.mask(leaf.find(given), batch) for leaf in self.action]
+                mask = np.concatenate(parts, -1)
+            else:
+                mask = (
+                    self.action[0].mask(given, batch)
+                    if len(self.action) == 1
+                    else _flat(given, batch)
+                )
+        except (KeyError, IndexError, TypeError, ValueError):
             mask = np.zeros(0)
-        binary = all(leaf.kind == "binary" for leaf in self.action)
-        if binary and mask.shape == (*batch, len(self.counts)):
-            return np.stack([mask != 1, mask != 0], -1).reshape(*batch, -1)  # 2 allows both.
         if mask.shape != (*batch, sum(self.counts)) or not ((mask == 0) | (mask == 1)).all():
             raise UsageError(
                 f"has the action_mask {given!r:.80}. Give a 0 or a 1 for each of its "
@@ -220,13 +234,15 @@ class GameForms(Settings):
         return any(forms.mask for forms in self.agents.values())
 
 
-def _arrays_in(mask: Any) -> list[Any]:
-    """Gymnasium gives the masks of an action's parts in a tuple or a dict."""
-    if isinstance(mask, Mapping):
-        mask = tuple(mask.values())
+def _is_named(mask: Any) -> bool:
+    return isinstance(mask, Mapping) or (isinstance(mask, tuple) and any(map(_is_named, mask)))
+
+
+def _flat(mask: Any, batch: tuple[int, ...]) -> NDArray:
+    """Gymnasium gives the masks of an action's parts in a tuple."""
     if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        return [array for part in mask for array in _arrays_in(part)]
-    return [mask]
+        return np.concatenate([_flat(part, batch) for part in mask], -1)
+    return np.reshape(mask, (*batch, -1))
 
 
 def _nested(values: dict[Path, Any]) -> Any:

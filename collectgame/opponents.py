@@ -14,7 +14,7 @@ _RIVALS = re.compile(
     r"adversar|enem|opponent|rival|predator|prey|evader|attacker|defender|hider|seeker|thie[fv]"
     r"|(?<![a-z])(red|blue|black|white|home|away|eve|team)(?![a-z])"
 )
-_SEATS = ("player", "first", "second")
+_SEATS = ("player", "p")
 OPPOSED = -0.5
 """Rewards are opposed where their correlation is below this, and allied above its negative."""
 FEWEST_EPISODES = 5
@@ -24,7 +24,7 @@ class Guess(NamedTuple):
     sides: dict[str, tuple[str, ...]]
     reason: str
     likely: bool
-    """Whether something speaks for it. Otherwise, nothing has been found against it."""
+    """Whether it is sure enough to report returns by. Otherwise it is only a reason to ask."""
 
     def line(self) -> str:
         """As it would stand in an experiment's file."""
@@ -49,12 +49,16 @@ def guess_sides(play: RandomPlay) -> Guess | None:
     groups = _allied(kinds if len(kinds) > 1 else alone, rewards)
     if len(groups) > 1 and _opposed(groups, play):
         reason = "in random play, one gains where another loses"
-        return Guess(_named(groups, agents), reason, True)
+        # Teammates who share out a fixed amount of work look the same, but nobody is ever charged.
+        cancel = np.ptp(rewards.sum(1)) < 0.25 * np.ptp(rewards, axis=0).max()
+        return Guess(
+            _named(groups, agents), reason, bool(cancel and rewards.min() < 0 < rewards.max())
+        )
     numbered = all(_stem(agent) != agent for agent in agents)
     if len(kinds) > 1 and len(groups) > 1 and numbered and max(map(len, kinds)) > 1:
         return Guess(_named(groups, agents), "they are of several kinds, paid apart", False)
-    if not varies.any() and all(stem.lower() in _SEATS for stem in by_name):
-        return Guess(_named(alone, agents), "they are players, and no reward was seen", False)
+    if len(groups) > 1 and all(stem.lower() in _SEATS for stem in by_name):
+        return Guess(_named(groups, agents), "they are players, not shown to be paid alike", False)
     return None
 
 

@@ -15,7 +15,9 @@ from collectgame.registry import gymnasium_id, import_object, make_games
 
 STEPS = 300
 PATIENT_STEPS = 1200
-"""Where sides are to be guessed, play goes on this long for rewards that vary."""
+"""Where sides are to be guessed, play goes on this long for an ending and for rewards that vary."""
+FEWEST_STARTS = 12
+"""What an episode draws once, such as a goal, shows its range only over several."""
 LARGEST_STATE = 2048
 """In entries. A larger state is not looked at."""
 SEED = 1_234_567
@@ -44,7 +46,7 @@ def random_play(env: str, env_config: Mapping[str, Any]) -> RandomPlay:
     """It is seeded, and played once in each process."""
     # A notebook may define the factory anew under the same name.
     factory = import_object(env) if ":" in env and not gymnasium_id(env) else None
-    return _played(env, json.dumps(dict(env_config), sort_keys=True), factory)
+    return _played(env, json.dumps(dict(env_config)), factory)
 
 
 def pooled(observations: NDArray) -> NDArray:
@@ -88,11 +90,11 @@ class _Extent:
 def _play(game: BatchedGame) -> RandomPlay:
     rng, agents, size = np.random.default_rng(SEED), len(game.agents), game.reset(SEED).size
     observations, states = _Extent(agents, size // agents), _Extent(small_state_size(game))
-    rewards, returns, infos = list[NDArray](), [], dict[str, None]()
+    rewards, returns, infos = list[NDArray](), list[NDArray](), dict[str, None]()
     start, steady, due = 0, True, np.ones(agents, bool)
     longest = PATIENT_STEPS if agents > 1 and not game.sides else STEPS
     for step in range(min(longest, max(20, ENTRIES // size))):
-        if step and step % STEPS == 0 and np.ptp(rewards, axis=0).any():
+        if step and step % STEPS == 0 and returns and np.ptp(rewards, axis=0).any():
             break
         alive = game.alive()[0]
         observations.add(game.observe().reshape(agents, -1), alive[:, None])
@@ -109,6 +111,8 @@ def _play(game: BatchedGame) -> RandomPlay:
             returns.append(np.sum(rewards[start:], 0))
             start, due = len(rewards), np.ones_like(due)
             game.restart(outcome.finished)
+    for start in range(len(returns), FEWEST_STARTS):
+        observations.add(game.reset(SEED + 1 + start).reshape(agents, -1), game.alive()[0, :, None])
     seen = observations.result(), np.nan_to_num(states.result())
     paid = np.array(rewards), np.reshape(returns, (-1, agents))
     return RandomPlay(game.agents, game.forms, *seen, *paid, tuple(infos), steady)

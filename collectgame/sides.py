@@ -22,9 +22,10 @@ def resolve(given: Sides | Literal["one"], agents: Sequence[str]) -> dict[str, t
                 f"sides: {side!r} cannot name a side. Use a word of letters, digits and "
                 "underscores, other than 'episode'."
             )
+        patterns = [patterns] if isinstance(patterns, str | int) else patterns
         if not patterns:
             raise UsageError(f"sides.{side}: it is empty. List its agents, or remove it.")
-        sides[side] = matching(patterns, agents, f"sides.{side}")
+        sides[side] = matching(list(map(str, patterns)), agents, f"sides.{side}")
     for agent in agents:
         own = [side for side, names in sides.items() if agent in names]
         if len(own) != 1:

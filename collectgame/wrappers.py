@@ -9,8 +9,8 @@ from collectgame.batched import BatchedGame, Mask, Outcome
 
 _FORWARDED = """
     name version settings num_envs agents observation_spaces action_spaces state_space max_cycles
-    measures sides grid render_fps usual_length independent_streams stepped_singly forms
-    alive legal state positions frame text to_pixels locate stage snapshot interventions layout
+    measures sides grid render_fps usual_length independent_streams stepped_singly
+    legal state positions frame text to_pixels locate stage snapshot interventions layout
     summarize close
 """.split()  # noqa: SIM905
 
@@ -29,7 +29,16 @@ class GameWrapper(BatchedGame):
         self.game.start(seeds)
 
     def restart(self, which: Mask) -> None:
+        self.game.abandon(which)
         self.game.restart(which)
+
+    def abandon(self, which: Mask) -> None:
+        super().abandon(which)
+        self.game.abandon(which)
+
+    def alive(self) -> Mask:
+        alive = self.game.alive()
+        return alive if self._ended is None else alive & ~self._ended
 
     def observe(self) -> NDArray:
         return self.game.observe()
@@ -41,8 +50,21 @@ class GameWrapper(BatchedGame):
         self.game.restore(snapshot)
 
     def _completed(self, outcome: Outcome) -> Outcome:
-        """The game within has applied `max_cycles`, and knows who is left."""
-        return self._in_shape(outcome)
+        """What the game within has ended stays ended, and a wrapper may end more."""
+        inner = self.game.last_outcome
+        if outcome is inner:
+            return outcome
+        own = self._in_shape(outcome._replace(measures={**inner.measures, **outcome.measures}))
+        finished = inner.finished if own.finished is None else own.finished | inner.finished
+        terminated = own.terminated | inner.terminated & ~own.truncated
+        truncated = (own.truncated | inner.truncated) & ~terminated
+        added = (terminated | truncated) & ~(inner.terminated | inner.truncated)
+        if added.any() or self._ended is not None:
+            self._ended = added if self._ended is None else added | self._ended
+            finished = finished | self._ended.any(1) & ~self.alive().any(1)
+            self._ended &= ~finished[:, None]
+        truncated |= (finished & ~inner.finished)[:, None] & self.alive() & ~terminated
+        return own._replace(terminated=terminated, truncated=truncated, finished=finished)
 
 
 class _Forwarded:

@@ -43,6 +43,13 @@ POST_TRACKING = {
     "2v2-0": {"obs": -1600, "hidden": -2000, "gated": -2000},
     "4v2-0": {"obs": -1550, "hidden": -1600, "gated": -1500},
 }
+OTHERS = {
+    "simple_spread": "spread",
+    "Speaker-listener": "speaker-listener",
+    "simple_reference": "reference",
+    "Pursuit": "pursuit",
+    "Foraging": "foraging",
+}
 Records = Iterator[dict[str, str]]
 
 
@@ -173,6 +180,27 @@ def pretrained() -> Records:
         yield {"Team": f"`{row.trials[0].experiment}`"} | cells(row, "Steps", "ε", "Return")
 
 
+def others_games() -> Records:
+    for name, game in OTHERS.items():
+        found = [row for end in ("", "-mixed", "-talking") for row in rows(f"others-{game}{end}")]
+        by_chance = [row for row in found if settings(row)["epsilon"]]
+        for row in by_chance:
+            yield {"Game": name, "Team": "Random play", "Return": f"{row.values()[0]:.3g}"}
+        for row in sorted((row for row in found if row not in by_chance), key=_learners):
+            seeds = sorted(zip((t.seed or 0 for t in row.trials), row.values(), strict=True))
+            yield {
+                "Team": _learners(row),
+                "Return": f"{statistics.mean(row.values()):.3g}",
+                "Each seed": ", ".join(f"{value:.3g}" for _, value in seeds),
+            } | cells(row, "Steps")
+
+
+def _learners(row: Row) -> str:
+    own = settings(row)
+    added = {"vdn": ", VDN", "qmix": ", QMIX", "tarmac": ", gated TarMAC"}
+    return f"`{own['run']}`{added.get(own.get('mixer') or own.get('custom_model') or '', '')}"
+
+
 BLOCKS: dict[str, Callable[[], Records]] = {
     "claims": claims,
     "coffee break": coffee_break,
@@ -185,6 +213,7 @@ BLOCKS: dict[str, Callable[[], Records]] = {
     "channels": channels,
     "faithfulness": faithfulness,
     "pretrained": pretrained,
+    "other people's games": others_games,
 }
 
 

@@ -222,6 +222,46 @@ class Levers(Echo):
         return float(np.array_equal(action, [self.bit, 2] if agent == "a" else self.bit))
 
 
+class NamedLevers(Echo):
+    """Its space sorts the keys, and its mask does not."""
+
+    chosen = Dict({"say": Discrete(2), "aim": Discrete(2)})
+
+    def info(self, agent):
+        return {"action_mask": {"say": np.int8([1, 1]), "aim": np.int8([0, 1])}}
+
+    def reward(self, agent, action):
+        assert action["aim"], "an illegal action"
+        return float(action["say"] == self.bit)
+
+
+class Scalar(Echo):
+    observed = Box(0, 1, ())
+
+    def view(self, agent):
+        return np.array(self.bit, "f4")
+
+
+class Gains(Echo):
+    """Its entries come in the order of its setting, and hold one bit for a whole long episode."""
+
+    observed = Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, gains):
+        self.gains = np.float32(list(gains.values()))
+
+    def reset(self, seed=None, options=None):
+        self.fixed = np.random.default_rng(seed).integers(2)
+        return super().reset(seed)
+
+    def step(self, actions):
+        self.t = 0
+        return super().step(actions)
+
+    def view(self, agent):
+        return self.fixed * self.gains
+
+
 class Keyboard(Echo):
     chosen = MultiBinary(10)
 
@@ -427,6 +467,32 @@ class Batch(BatchedGame):
         return Outcome(hits.T if self.fault == "play" else hits, measures={"hits": hits})
 
 
+class Alternating(BatchedGame):
+    """The two take turns for ever, and are paid 1 for each."""
+
+    agents, max_cycles = ("a", "b"), 6
+    observation_spaces = dict.fromkeys(agents, Box(0, 1, (1,)))
+    action_spaces = dict.fromkeys(agents, Discrete(2))
+    sides = {"all": "*"}
+
+    def __init__(self, num_envs, flags=False):
+        self.num_envs, self.flags, self.t = num_envs, flags, np.zeros(num_envs, int)
+
+    def restart(self, which):
+        self.t[which] = 0
+
+    def alive(self):
+        return self.t[:, None] % 2 == [0, 1]
+
+    def observe(self):
+        return self.alive()[..., None]
+
+    def play(self, actions):
+        paid = self.alive()
+        self.t += 1
+        return Outcome(paid, truncated=self.flags & (self.t == 6))
+
+
 class Doubled(GameWrapper):
     def play(self, actions):
         outcome = super().play(actions)
@@ -447,6 +513,6 @@ class DoubledParallel(BaseParallelWrapper):
 
 
 class Blurred(DoubledParallel):
-    def reset(self, seed=None, options=None):
-        seen, infos = self.env.reset(seed)
-        return {agent: x / 2 for agent, x in seen.items()}, infos
+    def step(self, actions):
+        seen, *rest = self.env.step(actions)
+        return {agent: x / 2 for agent, x in seen.items()}, *rest

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from collectgame.adapters.spaces import Bounds, in_one_type, usable_masks
 from collectgame.batched import BatchedGame, Mask, Outcome
-from collectgame.settings import UsageError
+from collectgame.settings import UsageError, located
+from collectgame.sides import resolve
 from collectgame.wrappers import GameWrapper
 
 
@@ -25,13 +26,15 @@ class CheckedGame(GameWrapper):
                 raise UsageError(f"{name} must set self.{attribute}.")
         self.agents, self.measures = tuple(game.agents), tuple(game.measures)
         _check_spaces(name, game)
+        with located(name):
+            self.sides = resolve(game.sides, self.agents) if game.sides else None
         self.observation_spaces = in_one_type({a: game.observation_spaces[a] for a in self.agents})
         self._bounds = Bounds(name, self.observation_spaces)
         self._shape = game.num_envs, len(self.agents)
         self._over = np.zeros(game.num_envs, bool)
 
     def restart(self, which: Mask) -> None:
-        self.game.restart(which)
+        super().restart(which)
         self._over = self._over & ~which
 
     def play(self, actions: NDArray) -> Outcome:

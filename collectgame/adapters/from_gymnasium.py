@@ -30,9 +30,10 @@ class SoloEnv(ParallelEnv):
         self.render_mode = env.render_mode
         self.possible_agents = [f"agent_{index}" for index in range(count)]
         self.agents: list[str] = []
+        unchanged = env.observation_space == env.unwrapped.observation_space
         for name in ("sides", "layout"):
-            if hasattr(env, name):
-                setattr(self, name, getattr(env, name))
+            if env.has_wrapper_attr(name) and (name == "sides" or unchanged or hasattr(env, name)):
+                setattr(self, name, env.get_wrapper_attr(name))
 
     def observation_space(self, agent: str) -> gymnasium.Space:
         return self.env.observation_space

@@ -153,7 +153,11 @@ class AdaptedGame(BatchedGame):
 
     def frame(self, env: int = 0) -> NDArray[np.uint8]:
         drawn = getattr(self.envs[env], "render_mode", None) == "rgb_array"
-        if not drawn or not isinstance(picture := self.envs[env].render(), np.ndarray):
+        try:
+            picture = self.envs[env].render() if drawn else None
+        except Exception as error:  # Many games need a display, and each library fails in its way.
+            raise UsageError(f"{self.name} could not draw itself: {error!r:.200}") from error
+        if not isinstance(picture, np.ndarray):
             raise UsageError(f"{self.name} gives no picture. It needs render_mode='rgb_array'.")
         return picture.astype(np.uint8)
 

@@ -14,9 +14,14 @@ class TurnEnv(ParallelEnv):
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(env, "render_mode", None)
         self.agents: list[Any] = []
-        for name in ("sides", "layout"):
-            if hasattr(env.unwrapped, name):
-                setattr(self, name, getattr(env.unwrapped, name))
+        core = env.unwrapped
+        unchanged = all(
+            env.observation_space(agent) == core.observation_space(agent)
+            for agent in self.possible_agents
+        )
+        for name in ("sides", "state_space", "positions", "to_pixels", "grid", "locate", "layout"):
+            if hasattr(core, name) and (name != "layout" or unchanged):
+                setattr(self, name, getattr(core, name))
 
     def observation_space(self, agent: Any) -> gymnasium.Space:
         return self.env.observation_space(agent)
@@ -32,6 +37,9 @@ class TurnEnv(ParallelEnv):
     def step(self, actions: dict[Any, Any]) -> tuple[dict, dict, dict, dict, dict]:
         self.env.step(actions[self.env.agent_selection])
         return self._next_turn(dict(self.env.rewards))
+
+    def state(self) -> Any:
+        return self.env.state()
 
     def render(self) -> Any:
         return self.env.render()
@@ -49,4 +57,7 @@ class TurnEnv(ParallelEnv):
                 env.step(None)  # An agent that has ended takes one more turn, to be removed.
             else:
                 self.agents = [agent]
+        # Where the game is cut short, only the agent whose turn came next has a view to go on from.
+        for agent in [] if self.agents else [a for a, cut in truncated.items() if cut][1:]:
+            truncated[agent] = False
         return observations, rewards, terminated, truncated, infos

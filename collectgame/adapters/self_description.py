@@ -11,7 +11,10 @@ from pettingzoo import ParallelEnv
 from collectgame.adapters.to_pettingzoo import ParallelGame
 from collectgame.batched import BatchedGame, Intervention
 from collectgame.layout import Grid, Layout
-from collectgame.settings import UsageError
+from collectgame.settings import UsageError, located
+from collectgame.sides import resolve
+
+STEPS_COMPARED = 12
 
 
 class SelfDescription:
@@ -33,12 +36,13 @@ class SelfDescription:
 
     @cached_property
     def sides(self) -> Mapping[str, Sequence[str]] | None:
-        given = self._attribute("sides")
-        lists = isinstance(given, Mapping) and all(
-            isinstance(own, list | tuple) and all(str(agent) in self.ids for agent in own)
-            for own in given.values()
-        )
-        return {name: tuple(map(str, own)) for name, own in given.items()} if lists else None
+        if not isinstance(given := self._attribute("sides"), Mapping):
+            return None
+        if set(map(str, given)) == self.ids.keys() and all(map(np.isscalar, given.values())):
+            names = {a: x if str(x).isidentifier() else f"side_{x}" for a, x in given.items()}
+            given = {side: [a for a in names if names[a] == side] for side in names.values()}
+        with located("The game"):
+            return resolve(given, list(self.ids))
 
     @cached_property
     def grid(self) -> Grid | None:
@@ -54,8 +58,14 @@ class SelfDescription:
             return True
         if not (self._same_spaces(core) and callable(getattr(core, "observe", None))):
             return False
-        shown, made = env.reset(seed=0)[0], core.observe()
-        return all(np.array_equal(shown[agent], made.get(agent)) for agent in shown)
+        shown = env.reset(seed=0)[0]
+        for _ in range(STEPS_COMPARED):
+            made = core.observe()
+            if not all(np.array_equal(shown[agent], made.get(agent)) for agent in env.agents):
+                return False
+            if env.agents:
+                shown = env.step({a: env.action_space(a).sample() for a in env.agents})[0]
+        return True
 
     def layout(self, agent: str) -> Layout | None:
         method = self._method("layout", 0)

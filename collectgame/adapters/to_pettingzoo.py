@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 
 from collectgame.actions import ActionSpace
 from collectgame.adapters.spaces import cast_box
-from collectgame.batched import BatchedGame, Intervention, Outcome
+from collectgame.batched import BatchedGame, Intervention
 from collectgame.forms import MASK
 from collectgame.layout import Layout
 from collectgame.padding import own_part
@@ -57,8 +57,6 @@ class ParallelGame(ParallelEnv):
         self._slots = {agent: slot for slot, agent in enumerate(game.agents)}
         self._padded = len({space.shape for space in game.observation_spaces.values()}) > 1
         self.sides, self.grid = game.sides, game.grid
-        self.outcome: Outcome | None = None
-        """Of the last step."""
         self._seeded = False
         self._window_open = False
 
@@ -96,7 +94,7 @@ class ParallelGame(ParallelEnv):
         self, actions: Mapping[str, Any]
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Play one action for each of `agents`. Those whose episode ends leave that list."""
-        self.outcome = outcome = self.game.advance(self._as_batch(actions))
+        outcome = self.game.advance(self._as_batch(actions))
         (paid,) = outcome.rewards.tolist()
         (ends,), (cuts,) = outcome.terminated.tolist(), outcome.truncated.tolist()
         (alive,), over = self.game.alive().tolist(), outcome.finished.item()

@@ -129,7 +129,7 @@ def as_resumed(experiment: Experiment) -> Experiment:
         user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
         run, _ = find_run(experiment)
         for trial in (t for t in run.trials.values() if t.checkpoints()) if run else ():
-            one = not trial.settings() and defaults.changed_defaults(trial).get("sides")
+            one = defaults.changed_defaults(trial).get("sides")
             config = experiment.settings.config | ({"sides": one} if one else {})
             settings = experiment.settings.model_copy(update={"restore": None, "config": config})
             return dataclasses.replace(experiment, settings=settings)

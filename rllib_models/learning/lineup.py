@@ -85,9 +85,13 @@ def check_sides(
         "share weights": alike if settings.share_weights else [],
     }
     groups = [(how, group) for how, each in joined.items() for group in each if len(group) > 1]
-    if settings.sides or not groups or not (guess := _guess(env, env_config)):
+    if settings.sides or not (groups or settings.policies_to_train):
+        return
+    if not (guess := _guess(env, env_config)):
         return
     everyone = random_play(env, env_config).agents
+    if not guess.likely and (others := [agent for agent in everyone if agent not in names]):
+        groups.append(("have their returns added up", [names[0], *others]))
     side_of = dict(zip(everyone, side_numbers(guess.sides, everyone), strict=True))
     for how, (first, *rest) in groups:
         for other in (agent for agent in rest if side_of[agent] != side_of[first]):

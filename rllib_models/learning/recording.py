@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from collectgame.batched import BatchedGame, Outcome
+from collectgame.batched import BatchedGame, Mask, Outcome
 from rllib_models.learning.packing import Packer, count_nonzero
 from rllib_models.learning.state import restore, state_of, to_plain
 from rllib_models.play.actor import Actor, Decision
@@ -39,6 +39,8 @@ class Recording(Play):
         self.packer, self.source, self.played = Packer(game), seed, 0
         self.waiting = np.zeros_like(self.alive)
         """`[env, agent]`: who has acted in this episode, has not ended, and sits out for now."""
+        self._comes_back = np.zeros(len(game.agents), bool)
+        """Who has ever returned from sitting out. Some games drop the dead without a flag."""
         self._begin_fragment()
 
     def advance(self, decision: Decision) -> tuple[Outcome, dict[str, NDArray]]:
@@ -48,12 +50,23 @@ class Recording(Play):
         outcome, figures = super().advance(decision)
         if not (acted.all() and self.alive.all()):
             going_on = (acted | self.waiting) & ~(outcome.terminated | outcome.truncated)
-            over = going_on & outcome.finished[:, None]  # It never came back.
-            self.waiting = going_on & ~over & ~self.alive
-            outcome = outcome._replace(terminated=outcome.terminated | over)
+            self._comes_back |= (self.waiting & self.alive).any(0)
+            # An episode that is cut short takes nothing from those who would have had another turn.
+            cut = outcome.truncated.any(1, keepdims=True) & self._comes_back
+            left = going_on & outcome.finished[:, None]
+            self.waiting = going_on & ~self.alive & ~(left & ~cut)
+            outcome = outcome._replace(
+                terminated=outcome.terminated | left & ~cut,
+                truncated=outcome.truncated | left & cut,
+            )
         self.played += 1
         self._episodes += [figures] if figures else []
         return outcome, figures
+
+    def restart(self, finished: Mask) -> None:
+        if finished.any():
+            super().restart(finished)
+            self.waiting = self.waiting & ~finished[:, None]
 
     def state(self) -> NDArray:
         """`[env, entry]`: the global state, with no entries if nothing reads it."""

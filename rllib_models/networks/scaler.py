@@ -59,8 +59,8 @@ def scaling(space: Box, seen: NDArray, entities: Sequence[Any] = ()) -> tuple[ND
     Ranges are used, and not deviations, which would blow up an entry that is rarely 1. `entities`
     are as `Agent.entity_spans`.
     """
-    low, mean, high = seen.astype(float).reshape(3, *space.shape)
-    declared = np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float)))
+    low, mean, high = seen.astype(float).reshape(3, *space.shape or (1,))
+    declared = np.abs(np.array([space.low, space.high], float)).max(0).reshape(low.shape)
     if len(space.shape) == 3:
         size, declared = np.maximum(-low, high).max((0, 1)), declared.max((0, 1))
     else:

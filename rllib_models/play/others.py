@@ -1,18 +1,20 @@
 """A game in which some agents do not train, and so are part of the game to those who do."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from collectgame.batched import BatchedGame, Mask, Outcome
 from collectgame.episodes import figures_of
+from collectgame.forms import GameForms
 from collectgame.padding import common_shape
 from collectgame.settings import UsageError
-from collectgame.sides import resolve
+from collectgame.sides import resolve, side_numbers
 from collectgame.wrappers import GameWrapper
 from rllib_models.networks.blueprint import Blueprint
+from rllib_models.networks.policy import Policy
 from rllib_models.play.actor import Actor
 
 
@@ -20,7 +22,7 @@ class Player(NamedTuple):
     """A saved team, as far as it is needed to play for the others."""
 
     blueprint: Blueprint
-    make_actor: Callable[[int, Any], Actor]
+    policies: Mapping[str, Policy]
 
 
 class View(GameWrapper):
@@ -51,6 +53,11 @@ class View(GameWrapper):
         positions = self.game.positions()
         return None if positions is None else positions[:, self.slots]
 
+    @property
+    def forms(self) -> GameForms:
+        """Of all the game's agents, since a user's own instance has them all."""
+        return self.game.forms
+
     def put(self, own: NDArray, everyones: NDArray) -> None:
         """Write these agents' actions among those of the whole game."""
         if own.ndim == 3:
@@ -78,6 +85,15 @@ class WithOthers(View):
         if player:
             self.theirs = View(game, [agent.name for agent in player.blueprint.agents])
             player.blueprint.check_fits(self.theirs)
+            # It may have been trained with other sides. No message crosses either division.
+            sides = side_numbers(game.sides, game.agents)
+            agents = tuple(
+                agent.model_copy(update={"team": agent.team * len(sides) + sides[slot]})
+                for agent, slot in zip(player.blueprint.agents, self.theirs.slots, strict=True)
+            )
+            self.player = player._replace(
+                blueprint=player.blueprint.model_copy(update={"agents": agents})
+            )
             if idle := [a for a in game.agents if a not in (*trained, *self.theirs.agents)]:
                 raise UsageError(f"{idle[0]} neither trains nor is in that team. Let it train.")
 
@@ -85,9 +101,11 @@ class WithOthers(View):
         super().start(seeds)
         if seeds is not None:  # The game within has a generator of the same seeds.
             self.rng = np.random.default_rng([*seeds.tolist(), 1])
-        self._actor = self.player and self.player.make_actor(
-            self.num_envs, self.rng.integers(2**63)
-        )
+        self._actor = None
+        if self.player:
+            blueprint, policies = self.player
+            network = blueprint.connect(policies).eval()
+            self._actor = Actor(blueprint, network, self.num_envs, self.rng.integers(2**63))
 
     def restart(self, which: Mask) -> None:
         self.game.restart(which)

@@ -149,7 +149,7 @@ class Team:
 
     def player(self) -> Player:
         """The team, to play beside or against one that trains."""
-        return Player(self.blueprint, self.make_actor)
+        return Player(self.blueprint, self._owned)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. `seed` fixes the channel's noise and dropout."""

@@ -62,6 +62,7 @@ class Translator:
         alive = np.array([[slot in keys for slot in range(len(self.agents))]])
         wanted = to_act and (self.masked or infos)
         legal = self._legal(keys, observations, infos, alive) if wanted else None
+        keys = {slot: key for slot, key in keys.items() if alive[0, slot]}
         return Given(keys, container, seen, alive, legal)
 
     def write(self, given: Given, actions: NDArray) -> Any:
@@ -107,6 +108,7 @@ class Translator:
             except UsageError as error:
                 raise UsageError(f"{key} {error}") from None
             if own is not None:
+                alive[0, slot] = own.any()  # Games give such a mask to an agent that has ended.
                 legal[0, slot, : len(own)] = own
         return None if legal.all() else usable_masks("the game", parts, legal, alive)
 

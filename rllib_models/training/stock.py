@@ -67,7 +67,7 @@ class StockEnv(ParallelPettingZooEnv):
             actions[agent] = own.to_game(np.ravel(actions[agent])).reshape(own.shape)
         before = list(env.agents)
         observations, rewards, terminated, truncated, infos = env.step(actions)
-        self.figures = self.tally.add(env.game, env.outcome) or self.figures
+        self.figures = self.tally.add(env.game, env.game.last_outcome) or self.figures
         if env.agents != [agent for agent in before if not (terminated[agent] or truncated[agent])]:
             raise UsageError(f"The {_COMING_AND_GOING.format(self.name)}")
         parts = observations, rewards, terminated, truncated, infos

@@ -10,6 +10,8 @@ from mpe2 import simple_spread_v4
 
 import rllib_models
 from collectgame.settings import UsageError
+from rllib_models.experiment import defaults
+from rllib_models.learning import lineup
 from rllib_models.training.stock import StockEnv
 from tests import odd_games
 from tests.training.test_others_games import ADVERSARY, PPO, TAG, Q
@@ -61,6 +63,12 @@ def test_masks_in_infos_cannot_be_forgotten_and_an_info_may_stop_a_run(trained):
         play(team, odd_games.MaskInInfo())
 
 
+def test_an_agent_whose_mask_allows_nothing_gets_no_action(make_team):
+    seen, infos = odd_games.MaskInInfo().reset()
+    infos["b"]["action_mask"][:] = 0
+    assert list(make_team("tests.odd_games:MaskInInfo").act(seen, infos=infos)) == ["a"]
+
+
 def test_a_gymnasium_game_is_played_in_its_own_form(trained):
     (team, _), env = trained("vector"), odd_games.Solo()
     observation, info = env.reset(seed=0)
@@ -98,6 +106,21 @@ def test_a_side_trains_against_a_saved_team_and_keeps_it(trained, tmp_path):
     assert str(tmp_path).encode() not in hunter.path.read_bytes()
 
 
+def test_a_run_that_began_with_all_on_one_side_goes_on_so(trained, monkeypatch):
+    """As those of 0.1.0 did, without saying so."""
+    written_out = defaults.written_out
+    with monkeypatch.context() as then:
+        then.setattr(lineup, "_guess", lambda *_: None)
+        then.setattr(defaults, "written_out", lambda given: written_out(given) | {"sides": "one"})
+        trained("Pennies", share_weights=True)
+    for iterations in (2, 3):
+        team, _ = trained("Pennies", share_weights=True, iterations=iterations)
+        assert (team.description.steps_trained, team.description.sides) == (
+            2000 * iterations,
+            "one",
+        )
+
+
 def test_a_mixer_resumes_where_it_was(trained, in_process):
     trained("Batch", mixer="qmix")
     before = in_process[-1].algorithm.learner.mixing.state_dict()
@@ -127,6 +150,7 @@ def test_stock_ppo_trains_on_the_actions_that_its_saved_team_plays(trained):
     team, _ = trained("HalfBounded", "PPO")
     env = StockEnv.of("tests.odd_games:HalfBounded")({})
     assert not env.action_space["a"].is_bounded("below")  # So RLlib passes them on as they are.
+    env.reset()
     env.step(dict.fromkeys("ab", np.float32([0.5, 0.5])))
     played = team.blueprint.agents[0].actions.to_game(np.float32([0.5, 0.5]))
     assert odd_games.HalfBounded.received[-1].tolist() == played.tolist() == [7.5, 0.5]
@@ -169,4 +193,4 @@ def test_the_spread_example_plays_mpe2s_own_game(rllib, in_process):
             observations, rewards, *_ = env.step(team.act(observations))
             total += sum(rewards.values())
         returns.append(total)
-    assert np.mean(returns) > -40  # Standing still in the middle gets about -55.
+    assert np.mean(returns) > -35  # Standing still in the middle gets about -55.

@@ -1,5 +1,6 @@
 """The forms in which other people's games come, and what is made of each."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatten
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mpe2 import simple_spread_v4
 
-from collectgame import Outcome
+from collectgame import GameWrapper, Outcome
 from collectgame.adapters.spaces import Spaces, SpaceWarning
 from collectgame.episodes import EpisodeTally
 from collectgame.forms import Forms
@@ -230,6 +231,59 @@ def test_names_raise_the_question_where_no_reward_was_seen(agents, sides):
     play = random_play("tests.odd_games:Echo", {})
     guess = guess_sides(play._replace(agents=agents, rewards=nothing, returns=nothing))
     assert list(guess.sides) == sides
+
+
+@pytest.mark.parametrize(
+    ("rewards", "likely"),
+    [
+        ([[0, -0.001], [-0.001, 0], [1, -1], [0, 0]], True),
+        ([[1, 0], [0, 1], [1, 0], [0, 1]], False),  # They may be sharing out chores.
+        ([[1, 0], *[[0, 0]] * 20, [0, 1]], False),
+    ],
+)
+def test_players_who_are_paid_apart_are_never_taken_for_a_team(rewards, likely):
+    play = random_play("tests.odd_games:Echo", {})._replace(agents=("player_0", "player_1"))
+    guess = guess_sides(play._replace(rewards=np.array(rewards), returns=np.zeros((0, 2))))
+    assert (len(guess.sides), guess.likely) == (2, likely)
+
+
+@pytest.mark.parametrize(
+    "given", [{"x": ["a*"], "y": {"b"}}, {"x": "a", "y": "b"}, {"a": "x", "b": "y"}]
+)
+def test_a_games_own_sides_count_however_they_are_written(given, monkeypatch):
+    monkeypatch.setattr(odd_games.Echo, "sides", given, raising=False)
+    assert odd("Echo").sides == {"x": ("a",), "y": ("b",)}
+    monkeypatch.setattr(odd_games.Echo, "sides", {"x": ["a"], "y": ["c"]})
+    with pytest.raises(UsageError, match="no agent is called 'c'"):
+        odd("Echo")
+
+
+def test_sides_come_through_gymnasiums_wrappers(monkeypatch):
+    sides = {"x": ("agent_0",), "y": ("agent_1",)}
+    monkeypatch.setattr(type(gymnasium.make(FORAGING).unwrapped), "sides", sides, raising=False)
+    assert make_games(FORAGING, {}, 1).sides == sides
+
+
+def test_a_wrapper_may_end_episodes_forbid_actions_and_give_only_rewards():
+    class Strict(GameWrapper):
+        def play(self, actions):
+            return Outcome(2 * super().play(actions).rewards, terminated=actions == 4)
+
+        def legal(self):
+            return np.ones((1, 3, 5), bool)
+
+    game = Strict(Spread(1, max_cycles=4))
+    game.reset(0)
+    assert game.forms.masked
+    assert not game.step([[4, 0, 0]])[4]["alive"][0, 0]
+    assert game.step([[0, 4, 4]])[4]["alive"].all()
+    assert [game.step([[0, 0, 0]])[3].all() for _ in range(4)] == [False, False, False, True]
+
+
+def test_a_game_that_cannot_draw_says_so(monkeypatch):
+    monkeypatch.setattr(odd_games.Described, "render", lambda self: 1 / 0)
+    with pytest.raises(UsageError, match="could not draw itself: ZeroDivisionError"):
+        odd("Described").frame()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from collectgame.settings import UsageError
 from rllib_models import DQNLearner
 from rllib_models.learning.dqn import Batch
 from rllib_models.networks.heads import ILLEGAL
+from rllib_models.play.others import WithOthers
 
 SMALL = {"model": {"custom_model_config": {"hiddens": [16]}}, "hiddens": [16], "lr": 0.01}
 SMALL |= {"num_envs_per_env_runner": 10, "gamma": 0.5}
@@ -46,6 +47,8 @@ def on(trainer):
         "Counted": 16,
         "Switches": 16,
         "Levers": 16,
+        "NamedLevers": 16,
+        "Scalar": 16,
         "Turns": 8,
         "Solo": 8,
         "vector": 8,
@@ -75,6 +78,26 @@ def test_a_picture_gets_convolutions_on_scaled_values(on, shape):
 def test_eda3_cuts_a_picture_of_pistonballs_size_into_few_patches(make_team):
     team = make_team("tests.odd_games:Picture", {"shape": (457, 120, 3)}, "eda3")
     assert len(team.policy("a").encoder.tokens) == 12 * 4
+
+
+def test_scales_come_from_the_game_as_it_was_set_up_and_from_several_episodes(on):
+    team = on("Gains", env_config={"gains": {"z": 1000, "a": 0.001}})
+    assert team.learner.policies["a"].scaler.scale.tolist() == [pytest.approx([0.004, 4000])]
+
+
+@pytest.mark.parametrize("flags", [False, True])
+def test_a_time_limit_takes_nothing_from_an_agent_that_waits_for_its_turn(on, flags):
+    team = on("Alternating", gamma=0.8, n_step=1, env_config={"flags": flags}).train(4000)
+    for policy in team.learner.policies.values():
+        assert policy(torch.ones(1, 1)).max().item() == pytest.approx(1 / (1 - 0.8**2), abs=0.1)
+
+
+def test_a_saved_team_of_one_side_does_not_hear_those_who_now_oppose_it(make_team):
+    others = make_team(ADVERSARY, {}, "tarmac", "ppo")
+    game = others.make_games(1)
+    game.sides = APART
+    game = WithOthers(game, ["agent_0", "agent_1"], others.player())
+    assert others.network.link.teammates.all() and game.player.blueprint.sides == [[0], [1, 2]]
 
 
 def test_q_learning_states_how_many_combinations_it_takes(on):
@@ -139,6 +162,7 @@ def test_a_mixer_refuses_to_pass_over_a_users_targets(on):
     [
         (ADVERSARY, "TeamPPO", {"model": TARMAC}, "adversary_0 and agent_0 would exchange"),
         (TAG, "TeamDQN", {"mixer": "vdn"}, r"`sides: {adversary: \[adversary_\*\], agent: "),
+        ("Lever", "TeamDQN", {"policies_to_train": "a"}, "have their returns added up"),
         ("Pennies", "TeamDQN", {"share_weights": True}, "share weights.*one gains where another"),
     ],
 )
