@@ -142,9 +142,10 @@ class Replay:
         serials = self.written + np.arange(len(given.alive))
         self.written += len(serials)
         rows = serials % self.capacity
-        for name, values in zip(Rows._fields, given, strict=True):
+        columns = self.observations, self.alive, self.waiting, self.legal, self.states
+        for column, values in zip(columns, given, strict=True):
             if values.size:
-                getattr(self, name)[rows] = values
+                column[rows] = values
         self.links[rows] = NO_LINK
         return serials
 

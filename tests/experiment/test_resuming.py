@@ -49,7 +49,9 @@ def test_runs_of_the_release_open_compare_and_resume(release, rllib, in_process)
         status, _, err = rllib(
             "train", "experiments.yaml", "--resume", "--stop={training_iteration: 3}"
         )
-    assert (status, err.count("Resuming"), err.count("Keeping")) == (0, 4, 0), err
+    assert (status, err.count("Resuming")) == (0, 4), err
+    kept = [line.partition(": ")[2] for line in err.splitlines() if line.startswith("Keeping")]
+    assert kept == [*["init=uniform"] * 3, "init=uniform scale_observations=false sides=one"]
     first, _, stock, filming, locked = in_process
     assert first.algorithm.learner.received == locked.algorithm.learner.received == 120
     assert stock.algorithm.iteration == 3

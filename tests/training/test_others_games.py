@@ -182,6 +182,12 @@ def test_neither_messages_nor_gradients_reach_an_opponent(on):
         assert (slopes.abs().sum((0, 1, 3)) > 0).tolist() == heard
 
 
+def test_gated_tarmac_learns_speaker_listener_at_the_defaults(trainer):
+    """A listener that does not know the goal gets about -32, and one that does about -16."""
+    team = trainer("TeamPPO", "mpe2.simple_speaker_listener_v4:parallel_env", model=TARMAC)
+    assert team.train(200_000).score(200) > -20
+
+
 def test_each_side_shares_its_own_weights(on, monkeypatch):
     armies = ("red_0", "red_1", "blue_0", "blue_1")
     monkeypatch.setattr("tests.odd_games.Tiny.possible_agents", armies)
