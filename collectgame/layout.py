@@ -47,6 +47,8 @@ class Layout(Settings):
     """Grids: what each is to the agent, as "self", "coworker", "roamer", "object" or "wall"."""
     follows_agent: bool = False
     """Grids: whether the agent is always in the middle. Otherwise the grid is the whole map."""
+    window: PositiveInt | None = None
+    """Grids of the whole map: the side of the square around the agent that holds all it sees."""
     background: tuple[float, ...] | None = None
     """Grids: the channels of the commonest cell."""
     patch_size: PositiveInt = 1

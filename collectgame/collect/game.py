@@ -106,6 +106,7 @@ class CollectGame(KernelGame):
             channels=self.channels,
             channel_kinds=self.channel_kinds(agent),
             follows_agent=local,
+            window=None if local else self.config.window,
             background=background,
             patch_size=1 if local else 5,
             actions=self.action_names,

@@ -18,6 +18,7 @@ from rllib_models.explain.faithfulness import Faithfulness, faithfulness
 from rllib_models.explain.intervals import Interval, interval
 from rllib_models.explain.kinds import ClassAttention, class_attention
 from rllib_models.explain.listening import Listening, gates, listening
+from rllib_models.explain.places import Places, is_centred, places
 from rllib_models.explain.situations import PAPER_CASES, Situation, Staged, read_situation, stage
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, check_silent, usefulness
@@ -59,6 +60,7 @@ class Explanation:
     territories: positional.Territories | None
     experience: positional.Experience | None
     development: positional.Development | None
+    places: Places | None
     gates: dict[str, Interval] | None
     listening: Listening | None
     usefulness: Usefulness | None
@@ -153,6 +155,7 @@ def analyse(
     territories = attempt("Territories", positional.territories, walked, *play, report)
     experience = attempt("Observations in training", positional.experience)
     development = attempt("Development of positional attention", positional.development)
+    by_place = attempt("Attention by place", places) if is_centred(team) else None
     sigma = attempt("Gates", gates, decisions)
     heard = attempt("Listening and influence", listening, decisions, probed // 2, seed)
     name = "Usefulness of messages"
@@ -160,8 +163,10 @@ def analyse(
     worth = attempt(name, usefulness, decisions, paired, *play, silent, report, cut)
     if heard and not silent:
         skipped["A team trained without messages"] = "None was given. Name one with --silent."
-    places, messages = (territories, experience, development), (sigma, heard, worth)
-    return Explanation(team, *play, played, scores, staged, kinds, *places, *messages, skipped)
+    where, messages = (territories, experience, development), (sigma, heard, worth)
+    return Explanation(
+        team, *play, played, scores, staged, kinds, *where, by_place, *messages, skipped
+    )
 
 
 def _settings(game: Game, blueprint: Blueprint) -> dict[str, Any]:

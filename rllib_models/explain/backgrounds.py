@@ -19,13 +19,15 @@ def layouts(team: Team) -> list[Layout]:
     """For each agent, what the game says of its observation, and what eDA3 was told besides."""
     with closing(team.make_games(1)) as game:
         given = [game.layout(agent) for agent in team.agents]
-    if not team.blueprint.encoder_is(EDA3):
-        return given
-    names = ("patch_size", "background", "entities")
-    return [
-        Layout.parse(dict(layout) | {n: getattr(policy.encoder.settings, n) for n in names})
-        for layout, policy in zip(given, team.network.policies, strict=True)
-    ]
+    names = ("patch_size", "background", "entities") if team.blueprint.encoder_is(EDA3) else ()
+    found = []
+    for layout, policy in zip(given, team.network.policies, strict=True):
+        own = {name: getattr(policy.encoder.settings, name) for name in names}
+        if policy.encoder.centring:  # The layout is then that of its window.
+            empty = (0,) * policy.shape[2]
+            own = {"patch_size": 1} | own | {"follows_agent": True, "background": empty}
+        found.append(Layout.parse(dict(layout) | own) if own else layout)
+    return found
 
 
 def default_tokens(shape: tuple[int, ...], layout: Layout) -> Tokens:

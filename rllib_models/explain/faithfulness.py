@@ -168,7 +168,7 @@ def _score(
     chance = rng.random(probe.occupied.shape)
     rankings = {} if probe.attention is None else {"attention": probe.attention}
     if probe.team.blueprint.encoder_is(EDA3):
-        rankings[CLASS] = mean_heatmaps(probe.policy, probe.observations)[0]
+        rankings[CLASS] = mean_heatmaps(probe.policy, probe.whole)[0]
     rankings |= {
         "occlusion": probe.occlusion,
         "integrated gradients": probe.integrated_gradients(),
@@ -201,7 +201,7 @@ def _against_untrained(probe: Probe, rng: np.random.Generator) -> NDArray:
         torch.manual_seed(rng.integers(2**31))
         for episode in np.unique(episodes):
             encoder = blueprint.build_encoder(blueprint.agents[probe.agent]).eval()
-            seen = torch.from_numpy(probe.observations[episodes == episode]).float()
+            seen = torch.from_numpy(probe.whole[episodes == episode]).float()
             seen = probe.policy.scaled(seen)
             untrained[episodes == episode] = encoder(seen).attention.mean(1)[:, 1:].numpy()
     # An entity out of sight is masked whatever the weights, which would pass for agreement.

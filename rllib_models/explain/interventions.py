@@ -17,6 +17,7 @@ from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING, Probe
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.windows import entry_in_window, window_of
 
 UNSEEN = -1
 """In place of a token, for a thing that the agent cannot see."""
@@ -97,15 +98,15 @@ def _edits(probe: Probe, game: BatchedGame, rng: np.random.Generator) -> Iterato
         state = {name: array[row] for name, array in snapshot.items()}
         game.restore({name: array[None].copy() for name, array in state.items()})
         seen = own_part(game.observe()[:, probe.agent], probe.policy.shape)[0]
-        if not np.allclose(seen, probe.observations[row]):
+        if not np.allclose(seen, probe.whole[row]):
             raise NotApplicable(
                 "Restoring a snapshot gave another observation than the agent had, so an edit "
                 "could not be told from that difference."
             )
-        possible = [
-            (UNSEEN if entry is None else int(owner.flat[entry]), dict(changes))
-            for entry, changes in game.interventions(probe.team.agents[probe.agent])
-        ]
+        possible = []
+        for entry, changes in game.interventions(probe.team.agents[probe.agent]):
+            shown = None if entry is None else entry_in_window(probe.policy, seen, entry)
+            possible.append((UNSEEN if shown is None else int(owner.flat[shown]), dict(changes)))
         controls = [edit for edit in possible if edit[0] == UNSEEN]
         chosen = [edit for edit in possible if edit[0] != UNSEEN]
         if len(chosen) > MOST_EDITS:
@@ -130,14 +131,15 @@ def _measure(probe: Probe, edits: Sequence[Case]) -> Interventions:
         game.reset(0)
         game.restore({name: np.stack([state[name] for *_, state in edits]) for name in snapshot})
         after = own_part(game.observe()[:, probe.agent], probe.policy.shape)
-    before = probe.observations[rows]
+    before = probe.whole[rows]
     with torch.no_grad():
         old, new = (probe.policy.encode(torch.from_numpy(x)).attention for x in (before, after))
     assert old is not None and new is not None
+    p_before, p_after = (probe.p(rows, window_of(probe.policy, x)) for x in (before, after))
     return Interventions(
         probe.decisions.episode[rows],
         rows * len(team.agents) + probe.agent,
         np.where(tokens == UNSEEN, np.nan, probe.attention[rows, tokens]),
         ((new - old).mean(1).abs().sum(-1) / 2).numpy().round(ROUNDING),
-        np.abs(probe.p(rows, after) - probe.p(rows, before)).round(ROUNDING),
+        np.abs(p_after - p_before).round(ROUNDING),
     )

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from collectgame.layout import Layout
@@ -16,6 +17,7 @@ from rllib_models.explain.intervals import Interval
 from rllib_models.explain.probe import ROUNDING
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
+from rllib_models.explain.windows import window_of, with_window
 from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.policy import Policy
 from rllib_models.play.team import Heatmap, Team, heatmaps
@@ -99,7 +101,7 @@ def class_attention(team: Team, decisions: Decisions) -> ClassAttention:
             members = _entities_by_kind(seen, layout)
         else:
             kinds = _channel_kinds(layout)
-            members = _cells_by_kind(seen, kinds)
+            members = _cells_by_kind(window_of(policy, seen), kinds)
             swap[:, rows, index] = _coworker_minus_roamer(policy, seen, kinds)
         attention = mean_heatmaps(policy, seen)
         for kind, tokens in members.items():
@@ -136,7 +138,7 @@ def _channel_kinds(layout: Layout) -> NDArray:
     if layout.patch_size > 1:
         raise NotApplicable(
             f"A patch of {layout.patch_size} × {layout.patch_size} cells holds several kinds of "
-            "thing at once. Use a team with the local view."
+            "thing at once. Use a centred team, or the local view."
         )
     return np.array(layout.channel_kinds)
 
@@ -161,9 +163,9 @@ def _entities_by_kind(observations: NDArray, layout: Layout) -> Arrays:
     return members
 
 
-def _coworker_minus_roamer(policy: Policy, observations: NDArray, kinds: NDArray) -> NDArray:
+def _coworker_minus_roamer(policy: Policy, whole: NDArray, kinds: NDArray) -> NDArray:
     """`[2, n]`. The one other agent in sight is replaced by each coworker and roamer in turn."""
-    gaps = np.full((2, len(observations)), np.nan)
+    observations, gaps = window_of(policy, whole), np.full((2, len(whole)), np.nan)
     others = np.isin(kinds, ("coworker", "roamer"))
     found = observations[..., others].any(-1).reshape(len(observations), -1)
     rows = np.flatnonzero(found.sum(1) == 1)
@@ -174,6 +176,7 @@ def _coworker_minus_roamer(policy: Policy, observations: NDArray, kinds: NDArray
     def weight_as(channel: int) -> NDArray:
         edited = observations[rows] * ~others
         edited.reshape(len(rows), -1, len(kinds))[each, cells, channel] = 1
+        edited = with_window(policy, torch.from_numpy(edited), whole[rows]).numpy()
         return mean_heatmaps(policy, edited)[:, each, cells]
 
     coworker, roamer = (

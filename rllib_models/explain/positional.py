@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.costs import HISTORY_TEAM_BYTES
+from rllib_models.explain.places import is_centred, places
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.networks.eda3 import EDA3
@@ -53,11 +54,16 @@ class Development:
     """For each agent, `[checkpoint, head, row, col]`."""
 
 
-def positional_attention(team: Team) -> list[NDArray]:
-    """For each agent, `[head, row, col]`. It does not depend on the observation."""
+def positional_attention(team: Team, visits_of: Team | None = None) -> list[NDArray]:
+    """For each agent, `[head, row, col]`. It does not depend on what the agent sees.
+
+    That of a centred agent depends on its place, and is averaged as `places` does it.
+    """
     policies = team.network.policies
     if not team.blueprint.encoder_is(EDA3) or any(len(policy.shape) != 3 for policy in policies):
         raise NotApplicable("It needs eDA3's positional attention over a grid.")
+    if is_centred(team):
+        return list(places(team, visits_of).overall())
     blanks = ((policy, np.zeros((1, *policy.shape), np.float32)) for policy in policies)
     return [heatmaps(policy, blank)["positional"].weights[0] for policy, blank in blanks]
 
@@ -105,7 +111,7 @@ def territories(
     positional = positional_attention(team) if grids and team.blueprint.encoder_is(EDA3) else None
     correlation = None
     whole_map = all(agent.shape[:2] == grid.walls.shape for agent in team.blueprint.agents)
-    if positional and whole_map and not layout.follows_agent:
+    if positional and whole_map and not (layout.follows_agent or is_centred(team)):
         tokens = team.network.policies[0].encoder.tokens
         assert tokens
         walked = [np.bincount(tokens.owner[..., 0].ravel(), own.ravel()) for own in visits]
@@ -133,6 +139,6 @@ def development(team: Team) -> Development:
     history = team.history()
     if len(history) < 2:
         raise NotApplicable("No earlier teams lie beside this one. Give the run's own folder.")
-    maps = [*map(positional_attention, history[:-1]), last]
+    maps = [*(positional_attention(earlier, team) for earlier in history[:-1]), last]
     steps = [earlier.description.steps_trained or 0 for earlier in history]
     return Development(team.agents, steps, [np.stack(own) for own in zip(*maps, strict=True)])

@@ -12,6 +12,7 @@ from collectgame.padding import own_part
 from rllib_models.explain.backgrounds import background, default_tokens
 from rllib_models.explain.costs import ENTRIES_AT_ONCE, FLAGS_AT_ONCE, batch_size
 from rllib_models.explain.decisions import Decisions
+from rllib_models.explain.windows import cells_of, window_of, with_window
 from rllib_models.networks.heads import masked
 from rllib_models.play.team import Team
 
@@ -48,11 +49,20 @@ class Probe:
         self.policy = policy = team.network.policies[agent]
         self.alone = team.network.responds()
         """Whether a pass needs this agent only, and not its whole team."""
-        self.observations = own_part(decisions.observations[:, agent], policy.shape)
+        self.whole = own_part(decisions.observations[:, agent], policy.shape)
+        self.observations = window_of(policy, self.whole)
+        """What the tokens divide: the `whole` observations, or a centred agent's windows."""
         self.rows = np.arange(len(self.observations))
-        self.tokens = policy.encoder.tokens or default_tokens(policy.shape, layout)
+        self.tokens = policy.encoder.tokens or default_tokens(self.observations.shape[1:], layout)
         self.background = background(self.observations, layout)
-        self.occupied = self._by_token(self.observations != self.background) > 0
+        removable = self.observations != self.background
+        if centring := policy.encoder.centring:
+            # Neither the agent itself nor what lies beyond the map can be taken away.
+            middle = centring.shape[0] // 2
+            self.background[middle, middle] = centring.marker.numpy()
+            on_map = cells_of(policy, self.whole).reshape(*removable.shape[:3], 1) >= 0
+            removable = (self.observations != self.background) & on_map
+        self.occupied = self._by_token(removable) > 0
         """`[decision, token]`: where removing the token changes the observation."""
         heads = decisions.attention[agent]
         self.attention = None if heads is None else heads.mean(1)[:, 1:]
@@ -105,6 +115,8 @@ class Probe:
         return np.concatenate(parts).round(ROUNDING)
 
     def _p(self, rows: NDArray, observations: Tensor) -> Tensor:
+        if self.policy.encoder.centring:
+            observations = with_window(self.policy, observations, self.whole[rows])
         if self.policy.core is None:
             preferences = self.policy(observations)
         elif self.alone:
@@ -131,7 +143,7 @@ class Probe:
         return self.policy.core.respond(features, torch.from_numpy(state), heard)
 
     def _batches(self, items: NDArray, cost: int = 1) -> list[NDArray]:
-        entries = self.background.size if self.alone else self.decisions.observations[0].size
+        entries = self.whole[0].size if self.alone else self.decisions.observations[0].size
         most = min(batch_size(self.policy, 2048), ENTRIES_AT_ONCE // entries)
         size = max(1, most // cost)
         return np.split(items, range(size, len(items), size))

@@ -15,6 +15,7 @@ from collectgame.layout import Grid, Layout
 from collectgame.settings import Settings, UsageError, suggest
 from collectgame.yaml_file import read_yaml
 from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.windows import window_of
 from rllib_models.play.team import Heatmap, Team, heatmaps, split
 
 PAPER_CASES = tuple(sorted((Path(__file__).parent / "cases").glob("*.yaml")))
@@ -114,7 +115,7 @@ def stage(team: Team, situation: Situation) -> Staged:
         situation.title,
         agent,
         cell,
-        observations[0, index],
+        window_of(policy, observations[:, index])[0],
         layout.channel_kinds,
         action,
         layout.actions[action],

@@ -167,6 +167,7 @@ def _follow(
     returns, discounts = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
     next_rows = np.empty(shape, np.int64)
     acted, valued = np.zeros(shape, np.bool_), np.zeros(shape, np.bool_)
+    has_value = np.zeros(shape[0], np.bool_)
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
         for i, start in enumerate(rows):
@@ -179,7 +180,12 @@ def _follow(
                 anyone = waits = acting = False
                 for agent in members:
                     total += discount * rewards[last, agent]
-                    anyone |= _has_value(agent, last, at, alive, waiting, terminated)
+                    # It has a value if it acts next, or was cut short with this observation.
+                    playing = alive[at, agent] or alive[last, agent] or waiting[last, agent]
+                    has_value[agent] = playing and not (
+                        terminated[last, agent] or waiting[at, agent]
+                    )
+                    anyone |= has_value[agent]
                     waits |= waiting[at, agent]
                     acting |= alive[at, agent]
                 discount *= gamma
@@ -190,14 +196,5 @@ def _follow(
                 for agent in members:
                     returns[agent, i], discounts[agent, i] = total, discount if anyone else 0
                     next_rows[agent, i], acted[agent, i] = at, alive[start, agent]
-                    valued[agent, i] = _has_value(agent, last, at, alive, waiting, terminated)
+                    valued[agent, i] = has_value[agent]
     return returns, discounts, next_rows, acted, valued
-
-
-@kernel
-def _has_value(
-    agent: int, last: int, at: int, alive: NDArray, waiting: NDArray, terminated: NDArray
-) -> bool:
-    """Whether `agent` acts on row `at`, or was cut short with that observation."""
-    playing = alive[at, agent] or alive[last, agent] or waiting[last, agent]
-    return playing and not (terminated[last, agent] or waiting[at, agent])

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from collectgame.settings import Settings, UsageError
+from rllib_models.networks.centring import CentringSettings
 from rllib_models.networks.embedders import background_cell
 from rllib_models.networks.encoder import (
     ACTIVATIONS,
@@ -34,7 +35,7 @@ def dense_layers(*widths: int, activation: Activation = "relu") -> nn.Sequential
     return nn.Sequential(*(module for layer in layers for module in layer))
 
 
-class MLPSettings(Settings):
+class MLPSettings(CentringSettings):
     hiddens: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
     activation: Activation = "relu"
     init: Literal["orthogonal", "uniform"] = "orthogonal"
@@ -43,30 +44,37 @@ class MLPSettings(Settings):
 
 class MLP(Encoder):
     settings_class: ClassVar[type[Settings]] = MLPSettings
-    stackable = True
+    stackable = reads_packed = True
 
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
         self.settings = settings = self.parse_settings(values)
         self.shape, self.width = shape, settings.hiddens[-1]
-        widths = math.prod(shape), *settings.hiddens
+        self.to_window = window = settings.centring(shape)
+        inputs = math.prod(window.shape) + window.place_size if window else math.prod(shape)
+        widths = inputs, *settings.hiddens
         self.layers = dense_layers(*widths, activation=settings.activation)
         for layer in self.layers:
             if settings.init == "orthogonal" and isinstance(layer, nn.Linear):
                 nn.init.orthogonal_(layer.weight, math.sqrt(2))
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, observations: Tensor) -> Encoding:
-        leading = observations.shape[: observations.ndim - len(self.shape)]
-        return Encoding(self.layers(observations.reshape(*leading, math.prod(self.shape))))
+    def forward(self, observations: Tensor | Bits) -> Encoding:
+        if self.to_window is not None:
+            windows, place = self.to_window(observations)
+            return Encoding(
+                self.layers(torch.cat([windows.flatten(-3).to(place.dtype), place], -1))
+            )
+        real = isinstance(observations, Tensor) and observations.is_floating_point()
+        x: Any = observations if real else observations.float()
+        leading = x.shape[: x.ndim - len(self.shape)]
+        return Encoding(self.layers(x.reshape(*leading, math.prod(self.shape))))
 
 
-class CNNSettings(Settings):
+class CNNSettings(CentringSettings):
     channels: tuple[PositiveInt, PositiveInt] = (32, 64)
     width: PositiveInt = 128
     activation: Activation = "relu"
-    background: tuple[float, ...] | None = None
-    """The commonest cell of a grid. Naming it saves time."""
 
 
 class CNN(Encoder):
@@ -78,6 +86,10 @@ class CNN(Encoder):
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
         self.settings = settings = self.parse_settings(values)
+        self.to_window, background = settings.centring(shape), settings.background
+        beside = self.to_window.place_size if self.to_window else 0
+        if self.to_window:
+            shape, background = self.to_window.shape, (0.0,) * shape[2]
         if len(shape) != 3 or min(shape[:2]) < 5:
             raise UsageError(
                 f"cnn needs a [row, column, channel] grid of at least 5 × 5, not shape {shape}. "
@@ -93,14 +105,17 @@ class CNN(Encoder):
             nn.Conv2d(first, second, 2),
             activation(),
         )
-        self.dense = nn.Sequential(LargeLinear(cells * second, self.width), activation())
+        self.dense = nn.Sequential(LargeLinear(cells * second + beside, self.width), activation())
         self.find_patches = None
-        if settings.background:
-            cell = tuple(background_cell(shape, settings.background))
+        if background:
+            cell = tuple(background_cell(shape, background))
             self.find_patches = patch_finder(tuple(shape), cell, 1, placed=False)
 
     def forward(self, observations: Tensor | Bits) -> Encoding:
         layers, weight = self.convolutions, next(self.parameters())
+        place = None
+        if self.to_window is not None:
+            observations, place = self.to_window(observations)
         local = type(layers) is nn.Sequential and is_untouched(layers)
         if self.find_patches and local and can_tabulate(observations, weight):
             cells, (*grids, channels) = self.find_patches(observations), observations.shape
@@ -109,7 +124,8 @@ class CNN(Encoder):
         else:
             # Both permutations are free: the channels stay last in memory throughout.
             maps = layers(as_dense(observations, weight).permute(0, 3, 1, 2))
-        return Encoding(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
+        seen = maps.permute(0, 2, 3, 1).flatten(1)
+        return Encoding(self.dense(seen if place is None else torch.cat([seen, place], -1)))
 
 
 def _on_distinct_cells(layers: list[Any], rows: Tensor, index: NDArray) -> Tensor:

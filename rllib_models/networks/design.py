@@ -13,6 +13,7 @@ from collectgame.batched import BatchedGame
 from collectgame.layout import Layout
 from collectgame.settings import Settings, UsageError, located, suggest
 from collectgame.sides import matching, side_numbers
+from rllib_models.networks.baselines import MLP
 from rllib_models.networks.blueprint import (
     CHANNELS,
     ENCODERS,
@@ -124,6 +125,12 @@ def design_team(
         )
         alike = (a.name for a in agents if share_weights and (a.team, a.kind) == (team, agent.kind))
         agents.append(agent.model_copy(update={"policy": next(alike, name)}))
+    marks = {a.name: (a.encoder_defaults | a.encoder_config).get("own_channel") for a in agents}
+    for agent in (agent for agent in agents if marks[agent.name] != marks[agent.policy]):
+        raise UsageError(
+            f"share_weights: a centred policy finds its agent in one channel, and {agent.policy} "
+            f"and {agent.name} have different ones. Remove one of the two settings."
+        )
     blueprint = Blueprint(agents=tuple(agents), encoder=encoder, head=head, channel=channel)
     # This also runs the networks once, so that a wrong pairing shows now and not inside a trial.
     check_weights_fit(blueprint)
@@ -247,11 +254,26 @@ def _config(
     own_defaults = {
         key for c in users_classes(cls.settings_class) for key in inspect.get_annotations(c)
     }
-    suggested = _among(dict(layout), FROM_LAYOUT - own_defaults) if layout else {}
+    centred = config.get("centred", "centred" in fields and fields["centred"].default) is True
+    suggested = {}
+    if layout and "centred" in fields:
+        suggested = _among(_suggestions(layout, centred, cls), fields.keys() - own_defaults)
+        # A view that follows the agent is centred already, and does not tell it where it stands.
+        config = config | {"centred": False} if centred and layout.follows_agent else config
+    elif layout:
+        suggested = _among(dict(layout), FROM_LAYOUT - own_defaults)
     # What a subclass takes by name is its own to pass on.
     given = _among(suggested, fields) | _among(config, fields.keys() - set(arguments))
     written_out = cls.settings_class.parse(given, where).model_dump(mode="json")
     return (written_out, {}) if name in MODELS else (config, written_out)
+
+
+def _suggestions(layout: Layout, centred: bool, cls: type) -> dict[str, Any]:
+    if not centred or layout.follows_agent:
+        return {} if issubclass(cls, MLP) else _among(dict(layout), FROM_LAYOUT)
+    kinds = layout.channel_kinds
+    own = kinds.index("self") if "self" in kinds else None
+    return {"background": layout.background, "window": layout.window, "own_channel": own}
 
 
 def _among(values: dict[str, Any], keys: Any) -> dict[str, Any]:

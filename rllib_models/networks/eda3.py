@@ -5,17 +5,22 @@
 goes through L pre-norm transformer blocks, and only the saliency token goes on to the head. Its
 attention in the last block is the heatmap: standard for (α, β) = (1, 1), positional for (0, 1) and
 class for (1, 0).
+
+The centred form cuts the window around the agent out of the map, and takes its cells for tokens.
+The agent's place is added to the saliency token, and counts as a position.
 """
 
 import math
 from typing import Any, ClassVar, Self, cast
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from collectgame.layout import Entity
 from collectgame.settings import Settings, UsageError
+from rllib_models.networks.centring import CentringSettings
 from rllib_models.networks.embedders import EntityEmbedder, PatchEmbedder
 from rllib_models.networks.encoder import (
     ACTIVATIONS,
@@ -28,11 +33,12 @@ from rllib_models.networks.encoder import (
 from rllib_models.networks.promises import declares
 from rllib_models.networks.stacking import is_layer_norm, is_linear, is_pure
 from rllib_models.ops.bits import Bits
+from rllib_models.ops.lookup import attend_to_rows
 from rllib_models.ops.patches import Patches, patch_finder
 from rllib_models.ops.tokens import attend, attend_normalised, expand, sequence
 
 
-class EDA3Settings(Settings):
+class EDA3Settings(CentringSettings):
     width: PositiveInt = 64
     """C, the length of the saliency vector."""
     depth: PositiveInt = 1
@@ -43,8 +49,6 @@ class EDA3Settings(Settings):
     """In each block's MLP."""
     patch_size: PositiveInt = 1
     """P, for grids."""
-    background: tuple[float, ...] | None = None
-    """The commonest cell of a grid. It saves time, and fills patches that overhang the grid."""
     entities: tuple[Entity, ...] = ()
     """The tokens of a vector."""
     position_std: NonNegativeFloat | None = None
@@ -76,16 +80,27 @@ class Block(nn.Module):
         )
 
     def forward(
-        self, h: Tensor, unseen: Tensor | None, patches: Patches | None, first: bool, last: bool
+        self,
+        h: Tensor,
+        unseen: Tensor | None,
+        patches: Patches | None,
+        first: bool,
+        last: bool,
+        place: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The new tokens, and the attention `[..., batch, head, token]` of the saliency token.
 
         `h` is `[..., batch, token, C]`, or the rows of `patches`. The last block returns
         `[..., batch, C]`. `unseen`, `[..., batch, token]`, marks tokens that get no attention.
         `first` allows the shortcut of a first block, whose query is the same for every sample.
+        `place`, `[..., batch, C]`, is still to be added to a table's saliency token. Only a block
+        that is unchanged and the only one is given it.
         """
         kept = h.select(-2, 0) if last else expand(h, patches)
-        if last and self._can_fold():
+        if place is not None and patches:
+            kept = kept + place
+            values, attention = self._attend_from_place(kept, h, patches)
+        elif last and self._can_fold():
             values, attention = self._attend_folded(kept, h, unseen, patches, first)
         else:
             values, attention = self._attend(self.norm(h), unseen, patches, last)
@@ -115,6 +130,21 @@ class Block(nn.Module):
         attention = logits.softmax(-1)
         values = (attention @ v).transpose(-3, -2).flatten(-2)
         return values.squeeze(-2) if last else values, attention.select(-2, 0)
+
+    def _attend_from_place(
+        self, saliency: Tensor, rows: Tensor, patches: Patches
+    ) -> tuple[Tensor, Tensor]:
+        """The same for a query of each sample's own, with keys and values only for the table."""
+        (agents, batch, _), count = patches.index.shape, rows.shape[-2]
+        x = self.norm(torch.cat([rows.squeeze(-3), saliency], -2))
+        index = patches.index.copy()
+        index[..., 0] = count + np.arange(batch)
+        q, k, v = (
+            y.view(agents, y.shape[-2], self.heads, -1)
+            for y in (self.query(x[..., count:, :]), self.key(x), self.value(x))
+        )
+        values, attention = attend_to_rows(q * q.shape[-1] ** -0.5, k, v, index)
+        return values.view(saliency.shape), attention.view(*saliency.shape[:-1], self.heads, -1)
 
     def _attend_folded(
         self,
@@ -158,6 +188,11 @@ class EDA3(Encoder):
         super().__init__()
         self.settings = settings = self.parse_settings(values)
         self.width = width = settings.width
+        self.to_window, background = settings.centring(shape), settings.background
+        if self.to_window:
+            # In a window, the commonest cell is an empty one.
+            shape, background = self.to_window.shape, (0.0,) * shape[2]
+            self.place = nn.Linear(self.to_window.place_size, width, bias=False)
         self.embedder = _embedder(shape, settings)
         self.tokens = tokens = self.embedder.tokens
         std = settings.position_std
@@ -173,9 +208,9 @@ class EDA3(Encoder):
 
         self.rows_per_sample = len(stds) if settings.depth > 1 else 1
         self.find_patches = None
-        if len(shape) == 3 and settings.background:
+        if len(shape) == 3 and background:
             self.find_patches = patch_finder(
-                tuple(shape), settings.background, settings.patch_size, placed=True
+                tuple(shape), background, settings.patch_size, placed=True
             )
         # A patch is never masked: that a cell is hidden is itself something to attend to.
         flags = [None, *(entity.visible for entity in settings.entities), None][: len(stds)]
@@ -188,6 +223,10 @@ class EDA3(Encoder):
 
     def forward(self, observations: Tensor | Bits) -> Encoding:
         quick, unseen = can_tabulate(observations, self.saliency), None
+        place = None
+        if self.to_window is not None:
+            observations, place = self.to_window(observations)
+            place = self.place(place) if self.beta == 1 else self.beta * self.place(place)
         patches = self._tabulate(observations) if quick else None
         if patches is None:
             observations = as_dense(observations, self.saliency)
@@ -197,6 +236,12 @@ class EDA3(Encoder):
         if (self.alpha, self.beta) != (1, 1):
             tokens, positions = self.alpha * tokens, self.beta * positions
         h = sequence(self.saliency, tokens, positions, patches)
+        if place is not None and patches and len(self.blocks) == 1 and is_pure(self.blocks):
+            h, attention = next(iter(self.blocks))(h, unseen, patches, True, True, place)
+            return Encoding(self.norm(h), attention)
+        if place is not None:
+            h, patches, quick = expand(h, patches), None, False
+            h = torch.cat([h[..., :1, :] + place.unsqueeze(-2), h[..., 1:, :]], -2)
         for i, block in enumerate(self.blocks, 1):
             h, attention = block(h, unseen, patches, quick and i == 1, i == len(self.blocks))
             patches = None  # The block has mixed each sample's patches into all of its tokens.

@@ -63,6 +63,11 @@ class Encoder(Configurable):
     rows_per_sample = 1
     """How many rows one observation gives its dense layers. With more, fewer agents are stacked."""
 
+    @property
+    def centring(self) -> Any:
+        """The `Centring` of a centred encoder. Its tokens are those of that window."""
+        return self._modules.get("to_window")
+
     def forward(self, observations: Tensor) -> Encoding:
         """Encode `[batch, *shape]`."""
         raise NotImplementedError

@@ -89,7 +89,7 @@ def _among(
 ) -> Iterator[SizeSetting]:
     for key, value in values.items():
         # Larger patches are fewer, and more heads are narrower.
-        if is_size(value) and key not in ("patch_size", "heads"):
+        if is_size(value) and key not in ("patch_size", "heads", "own_channel", "window"):
             default = defaults[key] if is_size(defaults.get(key)) else 1
             yield SizeSetting(f"{where}.{key}", value, default, (part, key))
 

@@ -8,6 +8,7 @@ from rllib_models.report.plates import Plate
 from rllib_models.report.positional_figures import (
     development_figure,
     experience_figure,
+    place_figure,
     territory_figure,
 )
 from rllib_models.report.score_figures import channel_figure, class_figure, faithfulness_figure
@@ -18,6 +19,7 @@ DRAWERS: dict[str, Callable[[Any], Plate]] = {
     "faithfulness": faithfulness_figure,
     "class_attention": class_figure,
     "territories": territory_figure,
+    "places": place_figure,
     "experience": experience_figure,
     "development": development_figure,
     "usefulness": channel_figure,

@@ -13,6 +13,7 @@ from collectgame.batched import BatchedGame
 from collectgame.settings import UsageError
 from rllib_models.explain.analysis import Explanation
 from rllib_models.explain.decisions import Decisions, each_array
+from rllib_models.play.team import Team
 
 MOST_BYTES = 4_200_000
 """Of all the pictures together, which base64 then makes a third larger."""
@@ -38,7 +39,7 @@ def film(
                     )
                 frame = game.frame()
                 pictures.append(_within(Image.fromarray(frame), MOST_BYTES // len(shown)))
-                shots.append(_places(game))
+                shots.append(_places(game, explanation.team))
                 on_progress(len(shots) / len(shown))
             if (finished := game.advance(actions).finished).any():
                 game.restart(finished)
@@ -61,15 +62,19 @@ def _within(image: Image.Image, most_bytes: int) -> str:
     return url
 
 
-def _places(game: BatchedGame) -> dict[str, Any]:
+def _places(game: BatchedGame, team: Team) -> dict[str, Any]:
     """Each (x, y): the agents, and for each the corner of its view or all its entities."""
     positions = game.positions()
     if positions is None or (agents := game.to_pixels(positions[0])) is None:
         return {}
     places: dict[str, Any] = {"agents": agents}
-    shapes = [game.observation_spaces[agent].shape for agent in game.agents]
+    windows = [policy.encoder.centring for policy in team.network.policies]
+    shapes = [
+        (cut or agent).shape for cut, agent in zip(windows, team.blueprint.agents, strict=True)
+    ]
     if game.grid and all(len(shape) == 3 for shape in shapes):
         follows = np.array([[game.layout(agent).follows_agent] for agent in game.agents])
+        follows |= np.array([[cut is not None] for cut in windows])
         sides = np.array(shapes)[:, :2]
         if (follows | (sides == game.grid.walls.shape)).all():
             corners = (positions[0] - sides // 2) * follows

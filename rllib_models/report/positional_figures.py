@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from rllib_models.explain.places import Places
 from rllib_models.explain.positional import Development, Experience, Territories
 from rllib_models.report import plates
 from rllib_models.report.plates import Plate, draw_heatmap, root_scale, styled, value_font
@@ -49,6 +50,30 @@ def territory_figure(found: Territories) -> Plate:
         figure.colorbar(image, ax=row, label=f"{unit} per episode", pad=0.015, aspect=16)
     for axes, agent in zip(panels[0], agents, strict=True):
         axes.set_title(agent, weight="bold")
+    return Plate(figure, numbers)
+
+
+@styled()
+def place_figure(found: Places) -> Plate:
+    """For each agent a map, in each district of which stands the window as it looks from there."""
+    agents, maps = found.agents[:MOST_AGENTS], found.positional[:MOST_AGENTS].mean(3)
+    across = min(len(agents), 4)
+    down = -(-len(agents) // across)
+    figure = Figure((2.3 * across + 0.9, 2.45 * down))
+    panels = figure.subplots(down, across, squeeze=False)
+    scale, side = root_scale(np.nanmax(maps)), maps.shape[-1]
+    colours = mpl.colormaps[plates.ATTENTION].with_extremes(bad="#eef1f7")
+    for axes, agent, own in zip(panels.flat, agents, maps, strict=False):
+        framed = np.pad(own, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=np.nan)
+        tiled = framed.transpose(0, 2, 1, 3).reshape(len(own) * (side + 2), -1)
+        image = draw_heatmap(axes, tiled, scale, colours)
+        y, x = np.argwhere(~np.isnan(own[..., 0, 0])).T * (side + 2) + 1 + side // 2
+        axes.plot(x, y, "o", ms=2, mfc="white", mew=0)
+        axes.set_title(agent, weight="bold")
+    for axes in panels.flat[len(agents) :]:
+        axes.set_visible(False)
+    figure.colorbar(image, ax=panels, label=plates.ATTENTION_LABEL, pad=0.015, aspect=16 * down)
+    numbers = {"agents": found.agents, "positional": found.positional, "shares": found.shares}
     return Plate(figure, numbers)
 
 

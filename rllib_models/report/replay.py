@@ -70,7 +70,7 @@ def _agent(probe: Probe, actions: NDArray) -> dict[str, Any]:
     if (standard := story.attention[index]) is not None:
         # Standard attention is kept from the pass that chose the action, and not made again.
         maps["standard"] = standard
-        for kind, (weights, rest) in batched_heatmaps(probe.policy, probe.observations).items():
+        for kind, (weights, rest) in batched_heatmaps(probe.policy, probe.whole).items():
             flat = weights.reshape(*rest.shape, -1)
             maps.setdefault(kind, np.concatenate([rest[..., None], flat], -1))
     maps["occlusion"] = np.pad(np.abs(probe.occlusion), ((0, 0), (1, 0)))[:, None]
@@ -91,7 +91,7 @@ def _agent(probe: Probe, actions: NDArray) -> dict[str, Any]:
 
 def _view(probe: Probe) -> dict[str, Any]:
     """Each cell is 0, or 1 + the first channel that is not 0 there."""
-    rows, columns, channels = probe.policy.shape
+    rows, columns, channels = probe.observations.shape[1:]
     numbered = tuple(f"channel {number}" for number in range(channels))
     kinds = probe.layout.channel_kinds or probe.layout.channels or numbered
     held = (probe.observations != 0).reshape(len(probe.rows), rows * columns, channels)
