@@ -85,7 +85,7 @@ def _of_team(game: saved.Game, blueprint: Blueprint) -> dict[str, Any]:
 def _differences(then: dict, now: dict, given: dict, whole: bool = False) -> dict[str, Any]:
     """With `whole`, each value is one setting even if it is a mapping, as a scenario is."""
     kept = {}
-    for key in then.keys() & now.keys():
+    for key in sorted(then.keys() & now.keys()):
         if then[key] == now[key]:
             continue
         parts = (then[key], now[key], given.get(key, {}))

@@ -4,16 +4,19 @@ import pickle
 import tarfile
 from pathlib import Path
 
+import lz4.frame
 import numpy as np
 import pytest
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.core.rl_module import RLModule
 
 import rllib_models
+from collectgame import collect_v0
 from collectgame.settings import UsageError
 from rllib_models import saved
 from rllib_models.runs.checkpoints import Checkpoint
 from rllib_models.storage import Location
+from rllib_models.training import migration
 from rllib_models.training.algorithms import team_algorithm
 from tests.training.test_on_ray import COLLECT, KINDS, SMALL, flat, learned, ray_running  # noqa: F401
 
@@ -78,3 +81,14 @@ def test_a_checkpoints_state_is_arrays_and_plain_values(tmp_path, run, settings)
         resumed.restore_from_path(tmp_path)
     for each in (algorithm, resumed):
         each.stop()
+
+
+def test_a_replay_of_floats_behind_a_factory_is_packed_as_it_is_migrated(trainer):
+    learner = trainer("TeamDQN", "collectgame.collect_v0:parallel_env", {"view": "local"}).learner
+    seen = collect_v0.batched_env(3, view="local").reset(0)
+    floats = seen.reshape(3, 4, -1).astype(np.float32)
+    stored = (100_000, *floats.shape[1:]), floats.dtype, lz4.frame.compress(floats)
+    learner.replay.load_state_dict(migration._replay({"observations": stored}, learner))
+    assert np.array_equal(
+        learner.packer.unpack(learner.replay.observations[:3], "cpu").float(), seen
+    )
