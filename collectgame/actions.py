@@ -56,6 +56,17 @@ class ActionFormat:
             )
         return checked
 
+    def check_legal(self, actions: NDArray, legal: NDArray, alive: NDArray) -> None:
+        """Refuse `checked` actions that the masks `legal`, `[env, agent, choice]`, forbid."""
+        slots = actions.reshape(*self.shape[:2], -1)
+        for agent, parts in enumerate(self.parts):
+            choices = slots[:, agent, : len(parts)] + np.cumsum([0, *parts[:-1]])
+            allowed = np.take_along_axis(legal[:, agent], choices, 1).all(1)
+            for env in np.flatnonzero(alive[:, agent] & ~allowed)[:1]:
+                raise UsageError(
+                    f"The mask of {self.agents[agent]} forbids its action {actions[env, agent]}."
+                )
+
     def random(self, rng: np.random.Generator, legal: NDArray | None) -> NDArray:
         """Uniform among the `legal` ones. An entry without bounds is drawn from a range of 2."""
         actions = np.zeros(self.shape, float if self.counts is None else np.int64)

@@ -15,6 +15,8 @@ from collectgame.layout import Grid, Layout
 from collectgame.settings import UsageError
 
 Mask = NDArray[np.bool_]
+NOWHERE = (np.nan, np.nan)
+"""The position of an agent that is not in the game. It is out of every channel's range."""
 
 
 class Outcome(NamedTuple):
@@ -158,6 +160,21 @@ class BatchedGame(ABC):
         self.last_outcome = self._completed(self.play(self.action_format.checked(actions)))
         return self.last_outcome
 
+    def advance_scripted(self) -> Outcome:
+        """Like `advance`, with the game's own script playing for every agent.
+
+        The tracking game overrides it, since its script acts several times in a decision.
+        """
+        self._require_start()
+        if (actions := self.scripted_actions()) is None:
+            raise UsageError(
+                f"{self.name} has no scripted team. To offer one, give it a method "
+                "`scripted_actions`, as docs/own-games.md describes."
+            )
+        if (legal := self.legal()) is not None:
+            self.action_format.check_legal(self.action_format.checked(actions), legal, self.alive())
+        return self.advance(actions)
+
     def abandon(self, which: Mask) -> None:
         """Forget the episodes `which`, which are about to be restarted before their end."""
         self._cycles = self._cycles * ~which
@@ -179,6 +196,10 @@ class BatchedGame(ABC):
         """
         return None
 
+    def scripted_actions(self) -> ArrayLike | None:
+        """What a team that follows a fixed rule would do now, in the form that `step` takes."""
+        return None
+
     def state(self) -> NDArray:
         """`[env, ...]`: the whole world, for games that have a `state_space`."""
         raise UsageError(f"{self.name} has no global state.")
@@ -188,7 +209,10 @@ class BatchedGame(ABC):
         return Layout()
 
     def positions(self) -> NDArray | None:
-        """`[env, agent, 2]`: where the agents stand, in the game's own units, if it knows."""
+        """`[env, agent, 2]`: where the agents stand, in the game's own units, if it knows.
+
+        An agent that is away may stand `NOWHERE`.
+        """
         return None
 
     def locate(self, agent: str, env: int = 0) -> dict[str, NDArray] | None:

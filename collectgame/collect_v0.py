@@ -7,10 +7,11 @@ from pettingzoo.utils.conversions import parallel_to_aec
 
 from collectgame.adapters.to_pettingzoo import ParallelGame
 from collectgame.collect.game import CollectGame
-from collectgame.collect.scripted import scripted_actions
 from collectgame.collect.settings import CollectSettings
 
 __all__ = ["CollectSettings", "batched_env", "env", "parallel_env", "scripted_actions"]
+
+scripted_actions = CollectGame.scripted_actions
 
 
 def batched_env(num_envs: int, **settings: Any) -> CollectGame:

@@ -56,11 +56,13 @@ class Layout(Settings):
     entities: tuple[Entity, ...] = ()
     """Vectors: the things that the entries describe."""
     entries: tuple[str, ...] = ()
-    """Vectors: the name of each entry."""
+    """Vectors: the name of each entry. "goal.x" and "goal.y" are parts of one thing, the goal."""
     actions: tuple[str, ...] = ()
     """The name of each action, or of each entry of a continuous one."""
     scaled: bool = False
     """Whether the values already suit a network, so that none need be rescaled."""
+    state: "Layout | None" = None
+    """The entities, entries or channels of the game's `state`, which the agent may tell of."""
 
 
 class Grid(NamedTuple):

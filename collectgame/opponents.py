@@ -16,7 +16,9 @@ _RIVALS = re.compile(
 )
 _SEATS = ("player", "p")
 OPPOSED = -0.5
-"""Rewards are opposed where their correlation is below this, and allied above its negative."""
+"""Rewards are opposed where their correlation is below this."""
+ALLIED = 0.9
+"""Rewards rise and fall together where their correlation is above this."""
 FEWEST_EPISODES = 5
 
 
@@ -78,7 +80,7 @@ def _allied(groups: list[list[int]], rewards: NDArray) -> list[list[int]]:
     joined: list[list[int]] = []
     for group in groups:
         own = rewards[:, group].mean(1)
-        allies = (other for other in joined if _correlation(own, rewards[:, other].mean(1)) > 0.9)
+        allies = (side for side in joined if _correlation(own, rewards[:, side].mean(1)) > ALLIED)
         if (ally := next(allies, None)) is None:
             joined.append(list(group))
         else:

@@ -2,13 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
 
 from collectgame.settings import UsageError, suggest
 
 Sides = Mapping[str, Sequence[str]]
 ONE = "team"
 """The name of the only side, where there is one."""
+
+
+def _as_names(value: Any) -> Any:
+    """One name needs no list, and YAML reads an agent's name 0 as a number."""
+    names = value if isinstance(value, list | tuple) else [value]
+    return [str(name) if type(name) is int else name for name in names]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
+"""The type of a setting that names agents or sides."""
 
 
 def resolve(given: Sides | Literal["one"], agents: Sequence[str]) -> dict[str, tuple[str, ...]]:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from collectgame.batched import BatchedGame, Mask, Outcome
 
 _FORWARDED = """
     name version settings num_envs agents observation_spaces action_spaces state_space max_cycles
-    measures sides grid render_fps usual_length independent_streams stepped_singly
+    measures measured sides grid render_fps usual_length independent_streams stepped_singly
     legal state positions frame text to_pixels locate stage snapshot interventions layout
     summarize close
 """.split()  # noqa: SIM905
@@ -46,13 +46,18 @@ class GameWrapper(BatchedGame):
     def play(self, actions: NDArray) -> Outcome:
         return self.game.advance(actions)
 
+    def scripted_actions(self) -> ArrayLike | None:
+        """The inner game's, unless the wrapper's actions are others than those that it knows."""
+        same = dict(self.action_spaces) == dict(self.game.action_spaces)
+        return self.game.scripted_actions() if same else None
+
     def restore(self, snapshot: Any) -> None:
         self.game.restore(snapshot)
 
     def _completed(self, outcome: Outcome) -> Outcome:
         """What the game within has ended stays ended, and a wrapper may end more."""
         inner = self.game.last_outcome
-        if outcome is inner:
+        if outcome is inner and self._ended is None:
             return outcome
         own = self._in_shape(outcome._replace(measures={**inner.measures, **outcome.measures}))
         finished = inner.finished if own.finished is None else own.finished | inner.finished
@@ -64,7 +69,10 @@ class GameWrapper(BatchedGame):
             finished = finished | self._ended.any(1) & ~self.alive().any(1)
             self._ended &= ~finished[:, None]
         truncated |= (finished & ~inner.finished)[:, None] & self.alive() & ~terminated
-        return own._replace(terminated=terminated, truncated=truncated, finished=finished)
+        skipped = inner.skipped if own.skipped is None else own.skipped
+        return own._replace(
+            terminated=terminated, truncated=truncated, finished=finished, skipped=skipped
+        )
 
 
 class _Forwarded:

@@ -42,6 +42,11 @@ class CheckedGame(GameWrapper):
         self._over = outcome.finished
         return outcome
 
+    def advance_scripted(self) -> Outcome:
+        self.last_outcome = outcome = self.game.advance_scripted()
+        self._over = outcome.finished
+        return outcome
+
     def observe(self) -> NDArray:
         seen = self._shaped("observe", self.game.observe(), self._bounds.shape)
         observations = self._bounds.cast(seen)

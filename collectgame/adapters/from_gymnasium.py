@@ -58,6 +58,17 @@ class SoloEnv(ParallelEnv):
             {AGENT: info},
         )
 
+    def scripted_actions(self) -> dict[str, Any] | None:
+        """From the game's own method, unless a wrapper has changed what its actions mean."""
+        env, name = self.env, "scripted_actions"
+        unchanged = env.action_space == env.unwrapped.action_space
+        if not (env.has_wrapper_attr(name) and (unchanged or hasattr(env, name))):
+            return None
+        return self._by_agent(env.get_wrapper_attr(name)())
+
+    def _by_agent(self, action: Any) -> dict[str, Any]:
+        return {AGENT: action}
+
     def render(self) -> Any:
         return self.env.render()
 
@@ -103,6 +114,9 @@ class PlayersEnv(SoloEnv):
             self._named("flags", cuts),
             players_infos(everyone, info),
         )
+
+    def _by_agent(self, action: Any) -> dict[str, Any]:
+        return self._named("scripted actions", action)
 
     def _named(self, what: str, values: Any) -> dict[str, Any]:
         if len(values) != len(self.possible_agents):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pettingzoo import ParallelEnv
 
 from collectgame.adapters.infos import numbers_in
+from collectgame.adapters.mpe_names import mpe_layout
 from collectgame.adapters.self_description import SelfDescription
 from collectgame.adapters.spaces import Bounds, Spaces, cast_box, usable_masks
 from collectgame.batched import BatchedGame, Intervention, Mask, Outcome
@@ -98,42 +99,31 @@ class AdaptedGame(BatchedGame):
         shape = self._alive.shape
         rewards, terminated, truncated = np.zeros(shape, np.float32), *np.zeros((2, *shape), bool)
         numbers: dict[str, NDArray] = defaultdict(lambda: np.full(shape, np.nan))
-        for index, (env, chosen) in enumerate(zip(self.envs, self._decoded(actions), strict=True)):
+        for index, chosen in enumerate(self._decoded(actions)):
             if not chosen:
                 continue
-            acted, flagged = list(chosen), self._flagged[index]
-            observations, paid, ends, cuts, infos = self._answer("step", env.step(chosen), 5)
+            acted, step = list(chosen), self.envs[index].step(chosen)
+            observations, paid, ends, cuts, infos = self._answer("step", step, 5)
             for agent, reward in paid.items():
                 if (slot := self._slots.get(agent)) is not None:
                     rewards[index, slot] = self._number(agent, reward)
-            raised = set()
-            for flags, out in ((ends, terminated), (cuts, truncated)):
-                for agent, flag in flags.items():
-                    if flag and agent in self._slots:
-                        out[index, self._slots[agent]] = True
-                        raised.add(agent)
-            for agent in raised.difference(
-                acted, observations
-            ):  # It has nothing to bootstrap from.
-                terminated[index, self._slots[agent]] = True
-                truncated[index, self._slots[agent]] = False
+            ended = self._mark(ends, terminated[index]) | self._mark(cuts, truncated[index])
+            for slot in (self._slots[agent] for agent in ended.difference(acted, observations)):
+                # It has no observation to bootstrap from.
+                terminated[index, slot], truncated[index, slot] = True, False
             # Some games keep listing an agent that has ended. A flag that is lowered revives it.
-            flagged.difference_update(ends, cuts)
-            flagged.update(raised)
-            present = [a for a in env.agents if a not in flagged or a in observations]
-            flagged.intersection_update(present)
-            if len(flagged) == len(present):
-                present = []
+            self._flagged[index] = self._flagged[index].difference(ends, cuts) | ended
+            present = self._still_present(index, observations)
             self._steps[index] += 1
             if self.max_cycles is not None and self._steps[index] >= self.max_cycles:
                 for slot in (self._slots[agent] for agent in present if agent in acted):
                     truncated[index, slot] = not terminated[index, slot]
-                    raised.add(self._ids[slot])
+                    ended.add(self._ids[slot])
                 present = []
             for agent, info in infos.items():
                 for name, value in numbers_in(info) if info and agent in self._slots else ():
                     numbers[name][index, self._slots[agent]] = value
-            self._store(index, observations, infos, present, raised, acted)
+            self._store(index, observations, infos, present, ended, acted)
         self._bounds.check(self._observations, self._alive)
         measures = {name: np.nan_to_num(numbers[name]) for name in self.measures}
         others = {name: values for name, values in numbers.items() if name not in measures}
@@ -162,7 +152,20 @@ class AdaptedGame(BatchedGame):
         return picture.astype(np.uint8)
 
     def layout(self, agent: str) -> Layout:
-        return self._says.layout(agent) or self._spaces.layout(agent)
+        title = str(getattr(self.envs[0], "metadata", {}).get("name"))
+        known = self._says.layout(agent) or mpe_layout(title, self._spaces, agent)
+        return known or self._spaces.layout(agent)
+
+    def scripted_actions(self) -> NDArray | None:
+        actions = np.zeros(self.action_shape, float if self.action_format.counts is None else int)
+        slots = actions.reshape(*self._alive.shape, -1)
+        for index in np.flatnonzero(self._alive.any(1)).tolist():
+            if (given := self._says.scripted_actions(index)) is None:
+                return None
+            for slot in np.flatnonzero(self._alive[index]).tolist():
+                own = self._encoded(given, slot)
+                slots[index, slot, : len(own)] = own
+        return actions
 
     def positions(self) -> NDArray | None:
         return self._says.positions()
@@ -198,6 +201,20 @@ class AdaptedGame(BatchedGame):
     def _completed(self, outcome: Outcome) -> Outcome:
         return outcome
 
+    def _mark(self, flags: Mapping[Any, Any], marks: Mask) -> set[Any]:
+        """The agents whose `flags` are raised. They are also set in `marks`, `[agent]`."""
+        raised = {agent for agent, flag in flags.items() if flag and agent in self._slots}
+        for agent in raised:
+            marks[self._slots[agent]] = True
+        return raised
+
+    def _still_present(self, index: int, observations: Mapping[Any, Any]) -> list[Any]:
+        """Who acts next. One that has ended does too, while it is observed and others play on."""
+        flagged = self._flagged[index]
+        present = [a for a in self.envs[index].agents if a not in flagged or a in observations]
+        flagged.intersection_update(present)
+        return [] if len(flagged) == len(present) else present
+
     def _decoded(self, actions: NDArray) -> list[dict[Any, Any]]:
         """For each environment, the actions of those who act, as members of their own spaces."""
         columns = []
@@ -215,6 +232,21 @@ class AdaptedGame(BatchedGame):
             {agent: x for agent, x, acts in zip(self._ids, row, alive, strict=True) if acts}
             for row, alive in zip(zip(*columns, strict=True), self._alive.tolist(), strict=True)
         ]
+
+    def _encoded(self, actions: Mapping[Any, Any], slot: int) -> NDArray:
+        """The reverse of `_decoded`, for one agent of one environment: `[entry]`."""
+        agent, parts = self._ids[slot], []
+        try:
+            for leaf in self._forms[slot].action:
+                own = np.reshape(leaf.find(actions[agent]), leaf.size)
+                whole = own.astype(np.int64 if leaf.counts else float, casting="same_kind")
+                parts.append(whole - (leaf.starts or 0))
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise UsageError(
+                f"`scripted_actions` of {self.name} gave {actions!r:.80}. Give a dict by agent, "
+                f"with an action for {agent} from {self.envs[0].action_space(agent)!s:.200}."
+            ) from None
+        return np.concatenate(parts)
 
     def _store(
         self,

@@ -5,6 +5,11 @@ from typing import Any
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 
+_DESCRIPTION = (
+    *("sides", "state_space", "positions", "to_pixels", "grid", "locate", "layout"),
+    "scripted_actions",
+)
+
 
 class TurnEnv(ParallelEnv):
     """A step is one turn. `agents` holds whoever is to move, and the rewards are everyone's."""
@@ -19,7 +24,7 @@ class TurnEnv(ParallelEnv):
             env.observation_space(agent) == core.observation_space(agent)
             for agent in self.possible_agents
         )
-        for name in ("sides", "state_space", "positions", "to_pixels", "grid", "locate", "layout"):
+        for name in _DESCRIPTION:
             if hasattr(core, name) and (name != "layout" or unchanged):
                 setattr(self, name, getattr(core, name))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
 from collectgame.adapters.from_gymnasium import AGENT
@@ -22,7 +22,7 @@ class VectorGame(BatchedGame):
     """It follows the environment's own way of starting new episodes.
 
     In Gymnasium's usual mode that takes a step, whose action is ignored. The agent is not alive for
-    it, so nothing is learned from it.
+    it, so nothing is learned from it. `max_cycles`, if set, is a limit on top of the environment's.
     """
 
     agents = (AGENT,)
@@ -49,22 +49,25 @@ class VectorGame(BatchedGame):
         super().start(seeds)
         self._seed = int(self.rng.integers(2**31 - self.num_envs))
         self._over = np.zeros(self.num_envs, bool)
+        self._ended_itself = np.zeros(self.num_envs, bool)
 
     def restart(self, which: Mask) -> None:
-        self._over = self._over & ~which
+        self._over, self._cycles = self._over & ~which, self._cycles * ~which
         if self._seed is not None:
             seen, info = self.env.reset(seed=self._seed)
             self._seed, self._resetting = None, np.zeros(self.num_envs, bool)
             if MASK in info and not self._forms.mask:
                 self._forms = self._forms.model_copy(update={"mask": "info"})
             self._observations, self._legal = self._read(seen, info, (self.num_envs,))
-        elif self._mode is AutoresetMode.NEXT_STEP:
-            self._resetting = np.array(which)
-        else:
-            if self._mode is AutoresetMode.DISABLED:
-                seen, info = self.env.reset(options={"reset_mask": np.array(which)})
-                self._following = self._read(seen, info, (self.num_envs,))
-            self._observations[which], self._legal[which] = (x[which] for x in self._following)
+            return
+        automatic = which & self._ended_itself & (self._mode is not AutoresetMode.DISABLED)
+        self._ended_itself = self._ended_itself & ~which
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting = self._resetting & ~which | automatic
+        elif automatic.any():
+            self._show(automatic, *self._following)
+        if (by_hand := which & ~automatic).any():
+            self._reset(by_hand)
 
     def observe(self) -> NDArray:
         return self._observations.copy()
@@ -91,7 +94,10 @@ class VectorGame(BatchedGame):
             self._following = self._observations.copy(), self._legal.copy()
             self._take_last(info, finished, infos)
         skipped, self._resetting = self._resetting, np.zeros(self.num_envs, bool)
-        return Outcome(rewards, terminated, truncated, finished, {}, infos, skipped)
+        self._ended_itself, self._cycles = finished, self._cycles + (~skipped).astype(np.int64)
+        cut = ~finished & (self._cycles >= (self.max_cycles or np.inf))
+        truncated = np.asarray(truncated, bool) | cut
+        return Outcome(rewards, terminated, truncated, finished | cut, {}, infos, skipped)
 
     @cached_property
     def forms(self) -> GameForms:
@@ -113,6 +119,20 @@ class VectorGame(BatchedGame):
     def _completed(self, outcome: Outcome) -> Outcome:
         self._over = outcome.finished
         return self._in_shape(outcome)
+
+    def _reset(self, which: Mask) -> None:
+        # Any other environment may ignore the mask, and end the episodes that are still going.
+        obeys = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        if not (obeys or which.all() or self._mode is AutoresetMode.DISABLED):
+            raise UsageError(
+                f"{self.name} cannot start some episodes anew before their end. Leave max_cycles "
+                "unset, and limit the episodes in the environment itself."
+            )
+        seen, info = self.env.reset(options={"reset_mask": np.array(which)})
+        self._show(which, *self._read(seen, info, (self.num_envs,)))
+
+    def _show(self, which: Mask, observations: NDArray, legal: NDArray) -> None:
+        self._observations[which], self._legal[which] = observations[which], legal[which]
 
     def _read(self, seen: Any, info: Any, batch: tuple[int, ...]) -> tuple[NDArray, NDArray]:
         """Observations and masks, each `[env, agent, ...]`."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from pettingzoo import ParallelEnv
 
 from collectgame.adapters.to_pettingzoo import ParallelGame
-from collectgame.batched import BatchedGame, Intervention
+from collectgame.batched import NOWHERE, BatchedGame, Intervention
 from collectgame.layout import Grid, Layout
 from collectgame.settings import UsageError, located
 from collectgame.sides import resolve
@@ -79,13 +79,22 @@ class SelfDescription:
         each = [self._call("positions", index) for index in range(len(self.envs))]
         if not isinstance(each[0], Mapping):
             return None
-        return np.array([[own.get(agent, (0, 0)) for agent in self.ids.values()] for own in each])
+        return np.array([[own.get(agent, NOWHERE) for agent in self.ids.values()] for own in each])
+
+    def scripted_actions(self, env: int) -> Mapping[Any, Any] | None:
+        """None also where a wrapper has changed the actions for which the script was written."""
+        method, outer = self._method("scripted_actions", env), self.envs[env]
+        inner = getattr(method, "__self__", outer)
+        if method is None or not (inner is outer or self._same_actions(inner)):
+            return None
+        return method()
 
     def locate(self, agent: str, env: int) -> dict[str, NDArray] | None:
         return self._call("locate", env, self.ids[agent]) if self.layout(agent) else None
 
     def to_pixels(self, points: ArrayLike) -> NDArray | None:
-        return self._call("to_pixels", 0, points)
+        # The game's own code has never seen the NaN of an agent that it did not place.
+        return self._call("to_pixels", 0, np.nan_to_num(points))
 
     def snapshot(self) -> dict[str, NDArray] | None:
         if not self._method("interventions", 0) or (self.batched and not self.batched.snapshot()):
@@ -127,9 +136,16 @@ class SelfDescription:
 
     def _same_spaces(self, inner: Any) -> bool:
         env = self.envs[0]
-        return inner is env or all(
+        return inner is env or (
+            self._same_actions(inner)
+            and all(
+                env.observation_space(a) == inner.observation_space(a) for a in self.ids.values()
+            )
+        )
+
+    def _same_actions(self, inner: Any) -> bool:
+        return all(
             agent in inner.possible_agents
-            and env.observation_space(agent) == inner.observation_space(agent)
-            and env.action_space(agent) == inner.action_space(agent)
+            and self.envs[0].action_space(agent) == inner.action_space(agent)
             for agent in self.ids.values()
         )

@@ -128,6 +128,13 @@ class ParallelGame(ParallelEnv):
         positions = self.game.positions()
         return None if positions is None else dict(zip(self.game.agents, positions[0], strict=True))
 
+    def scripted_actions(self) -> dict[str, Any] | None:
+        """What the game's own script would have each of `agents` do now, if it has one."""
+        if (actions := self.game.scripted_actions()) is None:
+            return None
+        forms, slots = self.game.forms.agents, np.asarray(actions)[0]
+        return {agent: forms[agent].decode(slots[self._slots[agent]]) for agent in self.agents}
+
     def layout(self, agent: str) -> Layout:
         return self.game.layout(agent)
 

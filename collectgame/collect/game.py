@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike, NDArray
 
 from collectgame.batched import Intervention, Mask, Outcome
-from collectgame.collect import drawing, observations, rules
+from collectgame.collect import drawing, observations, rules, scripted
 from collectgame.collect.map import parse_map
 from collectgame.collect.rules import ABSENT, Board, Ints, World
 from collectgame.collect.settings import CollectSettings
@@ -96,6 +96,12 @@ class CollectGame(KernelGame):
         self._require_start()
         return observations.overview(self.world, self.board.walls)
 
+    def scripted_actions(self) -> Ints:
+        """Each collector walks to the nearest object in its own share of the map."""
+        self._require_start()
+        anywhere = self.config.collect_anywhere
+        return scripted.choose_actions(self.world, self.board, self.map, anywhere)
+
     def positions(self) -> Ints:
         return self.world.agents[:, : len(self.agents)].copy()
 
@@ -111,6 +117,7 @@ class CollectGame(KernelGame):
             patch_size=1 if local else 5,
             actions=self.action_names,
             scaled=True,
+            state=Layout(channels=self.channels),
         )
 
     def to_pixels(self, points: ArrayLike) -> NDArray[np.float64]:

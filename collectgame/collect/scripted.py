@@ -5,18 +5,17 @@ from functools import lru_cache
 import numpy as np
 
 from collectgame.batched import Mask
-from collectgame.collect.game import CollectGame
 from collectgame.collect.map import Map
 from collectgame.collect.rules import ABSENT, MOVES, Board, Ints, World
 from collectgame.kernels import kernel
 
 
-def scripted_actions(game: CollectGame) -> Ints:
+def choose_actions(world: World, board: Board, map_: Map, collect_anywhere: bool) -> Ints:
     """`[env, collector]`: each walks to the nearest object in its own share of the map.
 
     It draws no random numbers and changes nothing.
     """
-    return _choose(game.world, game.board, _shares(game.map, game.config.collect_anywhere))
+    return _choose(world, board, _shares(map_, collect_anywhere))
 
 
 @lru_cache(maxsize=16)

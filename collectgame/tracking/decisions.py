@@ -27,11 +27,12 @@ def action_grid(levels: int) -> tuple[NDArray, NDArray]:
 
 @kernel
 def play_decision(
-    world: World, rules: Rules, frames: int, camera_player: int, target_player: int
+    world: World, rules: Rules, frames: int, camera_player: int, target_player: int, shares: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
     """Play up to `frames` frames everywhere.
 
     Returns `[total, env]` sums of `TOTALS`, and `[env]` flags: all delivered, and out of time.
+    Unless it is empty, `shares` gains each frame's, as `_add_shares` gives them.
     """
     envs = len(world.streams)
     totals = np.zeros((len(TOTALS), envs))
@@ -50,6 +51,8 @@ def play_decision(
             for index in range(len(score)):
                 totals[index, env] += score[index]
             totals[-1, env] += 1
+            if len(shares):
+                _add_shares(world.sees[env], shares[env])
             all_delivered[env] = world.awaiting[env].sum() <= 0
             # As in MATE, the frame that exceeds the limit is still played.
             out_of_time[env] = world.progress[env].frames > rules.max_episode_steps
@@ -57,3 +60,21 @@ def play_decision(
                 break
         world.progress[env].decisions += 1
     return totals, all_delivered, out_of_time
+
+
+@kernel
+def _add_shares(sees: NDArray, shares: NDArray) -> None:
+    """Add each one's part of the coverage to `shares`, `[camera + target]`.
+
+    The cameras that see a target divide it equally, which is their Shapley value. The target
+    bears all of it.
+    """
+    cameras, targets = sees.shape
+    for j in range(targets):
+        watchers = 0
+        for i in range(cameras):
+            watchers += sees[i, j]
+        if watchers:
+            shares[cameras + j] += 1 / targets
+            for i in range(cameras):
+                shares[i] += sees[i, j] / (watchers * targets)

@@ -1,7 +1,6 @@
 """The arena as a picture, and as text."""
 
 import functools
-import math
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,6 +29,8 @@ STONE, STONE_EDGE = (58, 68, 92), (92, 105, 135)
 SEARCHING, TRACKING = (84, 140, 255), (255, 184, 64)
 CARGO = ((255, 122, 122), (84, 220, 160), (196, 150, 255), (86, 208, 240))
 """The colour of each warehouse, and of the cargo bound for it."""
+LABEL_DISTANCE, LABEL_ROOM = 92, 70
+"""In world units: from a target to its label, and from the label to anything else."""
 
 
 def to_pixels(points: ArrayLike) -> NDArray[np.float64]:
@@ -55,7 +56,10 @@ def draw(world: World, rules: Rules, env: int) -> NDArray[np.uint8]:
     for index, camera in enumerate(cameras):
         _draw_camera(pen, index, camera, colours[index])
     for index, target in enumerate(targets):
-        _draw_target(pen, index, target, sees[:, index].any())
+        _draw_target(pen, target, sees[:, index].any())
+    bodies = np.hstack([_place(cameras), _place(targets), _place(obstacles)]).T
+    for index, place in enumerate(label_places(_place(targets).T, bodies)):
+        pen.text(place, f"T{index}", 11, INK)
 
     page = Image.new("RGB", (ARENA + 2 * MARGIN, ARENA + 2 * MARGIN + FOOTER), PAGE)
     page.paste(pen.image.reduce(ZOOM), (MARGIN, MARGIN))
@@ -65,7 +69,7 @@ def draw(world: World, rules: Rules, env: int) -> NDArray[np.uint8]:
 
 def describe(world: World, env: int) -> str:
     """A line for the score, and one for each camera and target."""
-    lines = [", ".join(_captions(world, env))]
+    lines = [f"frame {world.progress[env]['frames']}, {_score(world, env)}"]
     for index, camera in enumerate(world.cameras[env]):
         seen = ", ".join(f"target_{j}" for j in np.flatnonzero(world.sees[env, index])) or "nobody"
         lines.append(
@@ -76,6 +80,18 @@ def describe(world: World, env: int) -> str:
         cargo = f"{target['load']} to warehouse {target['goal']}" if target["load"] else "nothing"
         lines.append(f"target_{index} at ({target['x']:.0f}, {target['y']:.0f}) carries {cargo}")
     return "\n".join(lines)
+
+
+def label_places(targets: NDArray, bodies: NDArray) -> NDArray:
+    """`[target, 2]`: above each target, or else where `bodies` and other labels leave room."""
+    around = LABEL_DISTANCE * _directions(90 + np.array([0, 45, -45, 90, -90, 135, -135, 180]))
+    taken = bodies
+    for target in targets:
+        options = np.vstack([target + around, target + 1.7 * around])
+        options = options[(np.abs(options) < TERRAIN - LABEL_ROOM / 2).all(axis=1)]
+        room = np.linalg.norm(options[:, None] - taken, axis=-1).min(axis=1)
+        taken = np.vstack([taken, options[np.minimum(room, LABEL_ROOM).argmax()]])
+    return taken[len(bodies) :]
 
 
 class _Pen:
@@ -142,7 +158,11 @@ def _draw_view(pen: _Pen, rules: Rules, camera: Record, obstacles: NDArray, colo
     free = hits.min(axis=1, initial=reach)[:, None]
     # A few flat bands make the light fade with distance, and still fit a GIF's palette.
     for depth, opacity in ((1.0, 34), (0.8, 16), (0.6, 20), (0.4, 24), (0.2, 30)):
-        lit = eye + rays * np.minimum(free, depth * reach)
+        lengths = np.minimum(free, depth * reach)
+        # Filling takes time for every corner, and a plain arc needs few.
+        corners = np.diff(lengths[:, 0], 2, prepend=0, append=0) != 0
+        corners[::10] = True
+        lit = (eye + rays * lengths)[corners]
         pen.polygon(np.vstack([eye, lit]), (*colour, opacity))
     pen.line(np.vstack([eye, eye + rays[np.r_[:500:10, -1]] * reach, eye]), (*colour, 130), 1)
 
@@ -168,30 +188,37 @@ def _draw_camera(pen: _Pen, index: int, camera: Record, colour: Colour) -> None:
     pen.text(centre, f"C{index}", 11, INK)
 
 
-def _draw_target(pen: _Pen, index: int, target: Record, tracked: bool) -> None:
+def _draw_target(pen: _Pen, target: Record, tracked: bool) -> None:
     centre, radius = _place(target), 14 + 4 * target["capacity"]
     loaded = target["goal"] != NOWHERE
     colour = CARGO[target["goal"]] if loaded else INK
     if tracked:
         pen.disc(centre, radius + 15, (*TRACKING, 60), TRACKING)
     pen.disc(centre, radius, colour if loaded else GROUND, colour)
-    # The label goes above, except near the top edge.
-    pen.text(centre - (0, math.copysign(radius + 40, centre[1] - 800)), f"T{index}", 11, INK)
 
 
-def _captions(world: World, env: int) -> tuple[str, str, str]:
+def _score(world: World, env: int) -> str:
     progress, tracked = world.progress[env], world.sees[env].any(axis=0)
     cargo = progress["delivered"] + world.awaiting[env].sum()
     return (
-        f"frame {progress['frames']}",
-        f"tracked {tracked.sum()} of {len(tracked)}",
-        f"delivered {progress['delivered']} of {cargo}",
+        f"tracked {tracked.sum()} of {len(tracked)}, delivered {progress['delivered']} of {cargo}"
     )
 
 
 def _write_footer(page: Image.Image, world: World, env: int) -> None:
-    pen, row = ImageDraw.Draw(page), page.height - (MARGIN + FOOTER) / 2
-    left, middle, right = _captions(world, env)
-    pen.text((MARGIN, row), left, FAINT_INK, _font(15), anchor="lm")
-    pen.text((page.width / 2, row), middle, TRACKING, _font(15), anchor="mm")
-    pen.text((page.width - MARGIN, row), right, FAINT_INK, _font(15), anchor="rm")
+    """A key and the score. There is no count of frames, since a player counts decisions."""
+    pen, row = ImageDraw.Draw(page), page.height - FOOTER
+    page.paste(_key(), (MARGIN, row - 8))
+    pen.text((page.width - MARGIN, row), _score(world, env), TRACKING, _font(14), anchor="rm")
+
+
+@functools.cache
+def _key() -> Image.Image:
+    image = Image.new("RGB", (ARENA, FOOTER + 4), PAGE)
+    lines = (
+        "C: camera.  T: target.  Grey disc: obstacle.  Square: warehouse.",
+        "A camera's view is amber while it sees a target. Cargo has the colour of its destination.",
+    )
+    for number, line in enumerate(lines):
+        ImageDraw.Draw(image).text((0, 8 + 18 * number), line, FAINT_INK, _font(14), anchor="lm")
+    return image

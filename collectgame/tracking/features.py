@@ -1,5 +1,6 @@
 """The name, bounds and scaling of every entry that the observation kernels write."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,11 @@ class Block(NamedTuple):
 class Vector:
     """An observation or a state: blocks laid end to end."""
 
-    def __init__(self, blocks: list[Block], rescaled: bool) -> None:
-        self.blocks = blocks
+    def __init__(
+        self, blocks: list[Block], rescaled: bool, view_of: Scenario | None = None
+    ) -> None:
+        """An observation is a `view_of` a scenario, whose state its layout also names."""
+        self.blocks, self.view_of = blocks, view_of
         features = [feature for block in blocks for feature in block.features]
         self.names = tuple(f"{b.name}.{feature.name}" for b in blocks for feature in b.features)
         self.high = np.array([feature.high for feature in features], np.float32)
@@ -58,7 +62,13 @@ class Vector:
             span = {"name": name, "kind": kind, "start": start, "stop": stop}
             entities.append(Entity.parse(span | (slot if features[-1] == VISIBLE else {})))
             start = stop
-        return Layout(entities=tuple(entities), entries=self.names, scaled=True)
+        state = _state_layout(self.view_of) if self.view_of else None
+        return Layout(entities=tuple(entities), entries=self.names, scaled=True, state=state)
+
+
+@lru_cache(maxsize=4)
+def _state_layout(scenario: Scenario) -> Layout:
+    return Layout(entries=state_vector(scenario).names)
 
 
 def _plain(names: str, high: float = 1.0) -> list[Feature]:
@@ -116,7 +126,7 @@ def observation_vector(scenario: Scenario, encoding: Encoding, agent: str) -> Ve
         for name in scenario.names(kind)
         if not (encoding == "centred" and name == agent)
     ]
-    return Vector([Block("self", "self", own), *slots], rescaled=encoding == "relative")
+    return Vector([Block("self", "self", own), *slots], encoding == "relative", scenario)
 
 
 def state_vector(scenario: Scenario) -> Vector:

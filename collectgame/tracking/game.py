@@ -64,8 +64,10 @@ class TrackingGame(KernelGame):
         learners = config.learners or ("cameras" if scenario.counts["camera"] else "targets")
         if learners != "targets" and not scenario.counts["camera"]:
             raise UsageError(f"learners={learners!r}, but there is no camera. Use 'targets'.")
-        if config.reward == "coverage" and not scenario.counts["camera"]:
-            raise UsageError("reward='coverage' is always 0 where there is no camera. Use 'raw'.")
+        if config.reward != "raw" and not scenario.counts["camera"]:
+            raise UsageError(
+                f"reward={config.reward!r} is always 0 where there is no camera. Use 'raw'."
+            )
         is_preset = isinstance(config.scenario, str) and config.scenario in PRESETS
         self.settings = config.model_dump(exclude={"scenario"}) | {
             "scenario": config.scenario if is_preset else scenario.model_dump(mode="json"),
@@ -100,12 +102,13 @@ class TrackingGame(KernelGame):
         marked = np.broadcast_to(np.asarray(which, bool), self.num_envs).copy()
         start_episodes(self.world, self.rules, self._plan, marked)
 
-    def advance_scripted(self, player: Player) -> Outcome:
+    def advance_scripted(self, player: Player = "greedy") -> Outcome:
         """Like `advance`, with a script in the learners' place. It acts on every frame."""
         if player not in SCRIPTS:
             raise UsageError(f"There is no player {player!r}. {suggest(player, SCRIPTS)}")
         self._require_start()
-        return self._play(SCRIPTS[player])
+        self.last_outcome = self._play(SCRIPTS[player])
+        return self.last_outcome
 
     def observe(self) -> NDArray[np.float32]:
         self._require_start()
@@ -231,16 +234,22 @@ class TrackingGame(KernelGame):
     def _play(self, learners: int) -> Outcome:
         opponent = SCRIPTS[self.config.opponent]
         players = [learners if team in self._members else opponent for team in _TEAMS["both"]]
+        envs, cameras, targets = self.world.sees.shape
+        shares = np.zeros((envs * (self.config.reward == "share"), cameras + targets))
         totals, terminated, truncated = play_decision(
-            self.world, self.rules, self.config.frame_skip, *players
+            self.world, self.rules, self.config.frame_skip, *players, shares
         )
         if self.max_cycles is not None:
             truncated |= self.world.progress["decisions"] >= self.max_cycles
         measures = self._measure(dict(zip(TOTALS, totals, strict=True)))
         if self.config.reward == "raw":
             rewards = measures["raw_reward"]
-        else:
+        elif self.config.reward == "coverage":
             rewards = -self._signs * measures["coverage_rate"]
+        else:
+            first = 0 if "camera" in self._members else cameras
+            own = shares[:, first : first + len(self.agents)]
+            rewards = -self._signs * own / measures["frames"]
         return Outcome(
             rewards=rewards.astype(np.float32),
             terminated=self._for_each_agent(terminated),

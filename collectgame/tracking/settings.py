@@ -25,7 +25,8 @@ class TrackingSettings(Settings):
     """There are `levels`² discrete actions."""
     frame_skip: int = Field(1, ge=1, le=10_000)
     """The frames for which each action is held."""
-    reward: Literal["raw", "coverage"] = "raw"
+    reward: Literal["raw", "coverage", "share"] = "raw"
+    """The game's own, the team's coverage, or each agent's share of that."""
     max_cycles: PositiveInt | None = None
     """Decisions after which an episode is truncated."""
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from mpe2 import simple_spread_v4
 
 from collectgame import GameWrapper, Outcome
+from collectgame.adapters.from_vector import VectorGame
 from collectgame.adapters.spaces import Spaces, SpaceWarning
 from collectgame.episodes import EpisodeTally
 from collectgame.forms import Forms
@@ -137,6 +138,37 @@ def test_a_vector_env_gives_true_episodes_in_each_of_its_modes(mode):
         assert np.array_equal(game.observe()[:, 0, 2], np.where(alive, steps + 1, 0))
         if outcome.finished.any():
             game.restart(outcome.finished)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_vector_env_is_cut_at_max_cycles_and_starts_anew(mode):
+    game = odd("vector", 4, mode=mode)
+    game.max_cycles = 2
+    figures = episodes(game, 60)
+    assert set(figures["episode_len"]) == {1, 2} and 2 in figures["episode_return"]
+    assert np.array_equal(figures["depth"], figures["episode_len"])
+
+
+def test_a_vector_env_that_can_only_reset_all_at_once_refuses_to_reset_some():
+    game = VectorGame(gymnasium.make_vec("CartPole-v1", 2, "vector_entry_point"), "poles", {})
+    game.reset(0)
+    game.max_cycles = 3
+    assert episodes(game, 6)["episode_len"].tolist() == [3] * 4
+    with pytest.raises(UsageError, match="Leave max_cycles unset"):
+        game.restart(np.array([True, False]))
+
+
+def test_the_names_given_to_speaker_listener_fit_its_world():
+    game = make_games("mpe2.simple_speaker_listener_v4:parallel_env", {}, 1)
+    game.reset(0)
+    world, layout = game.envs[0].unwrapped.world, game.layout("listener_0")
+    game.advance([[2, layout.actions.index("up")]])
+    seen = dict(zip(layout.entries, game.observe()[0, 1], strict=True))
+    state = dict(zip(layout.state.entries, game.state()[0], strict=True))
+    offset = world.landmarks[1].state.p_pos - world.agents[1].state.p_pos
+    assert seen["velocity.y"] > seen["velocity.x"] == 0 and seen["speech.2"] == 1
+    assert seen["landmark_1.y"] == state["listener_0's landmark_1.y"] == pytest.approx(offset[1])
+    assert state["speaker_0's goal.blue"] == pytest.approx(world.agents[0].goal_b.color[2])
 
 
 def test_foraging_has_an_agent_for_each_player_and_plays_as_it_does_alone():
@@ -278,6 +310,18 @@ def test_a_wrapper_may_end_episodes_forbid_actions_and_give_only_rewards():
     assert not game.step([[4, 0, 0]])[4]["alive"][0, 0]
     assert game.step([[0, 4, 4]])[4]["alive"].all()
     assert [game.step([[0, 0, 0]])[3].all() for _ in range(4)] == [False, False, False, True]
+
+
+def test_an_agent_that_a_wrapper_ended_returns_in_the_next_episode():
+    class Strict(GameWrapper):
+        def play(self, actions):
+            outcome, out = super().play(actions), actions == 4
+            return outcome._replace(terminated=out) if out.any() else outcome
+
+    game = Strict(Spread(1, max_cycles=3))
+    game.reset(0)
+    alive = [game.step([[action, 0, 0]])[4]["alive"][0, 0] for action in (4, 0, 0, 0)]
+    assert alive == [False, False, True, True]
 
 
 def test_a_game_that_cannot_draw_says_so(monkeypatch):

@@ -218,3 +218,23 @@ def test_the_manual_names_every_setting_key_measure_and_feature():
         names |= {re.sub(r"\d", "W", name.partition(".")[2]) for name in features}
         names |= set(game.measures)
     assert names - set(re.findall(r"`(\w+)`", manual)) == set()
+
+
+@pytest.mark.parametrize("learners", ["cameras", "targets", "both"])
+def test_shares_divide_the_coverage_among_those_who_see_or_are_seen(learners):
+    for frame_skip in (1, 4):
+        games = tracking_v0.batched_env(
+            1000, learners=learners, reward="share", frame_skip=frame_skip
+        )
+        games.reset(0)
+        outcome = games.advance(np.full((1000, len(games.agents)), 14))
+        coverage, sees = outcome.measures["coverage_rate"][:, 0], games.world.sees
+        assert sees.sum(1).max() > 1
+        by_hand = {
+            "cameras": (sees / np.maximum(sees.sum(1, keepdims=True), 1)).mean(2),
+            "targets": sees.any(1) / -8,
+        }
+        for side, members in games.sides.items():
+            own = outcome.rewards[:, np.isin(games.agents, members)]
+            np.testing.assert_allclose(abs(own.sum(1)), coverage, atol=1e-6)
+            assert frame_skip > 1 or np.allclose(own, by_hand[side])
