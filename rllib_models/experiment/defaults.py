@@ -9,13 +9,14 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.utils import merge_dicts
 
 from collectgame.credentials import masked
-from collectgame.registry import OWN_GAMES, make_games
+from collectgame.registry import make_games
 from rllib_models import saved
 from rllib_models.experiment import stock_keys, trial_config
 from rllib_models.networks.blueprint import Blueprint, Head
 from rllib_models.networks.design import design_team
 from rllib_models.runs.records import RunRecord, TrialRecord
 from rllib_models.training.config import TeamConfig
+from rllib_models.training.migration import format_1_sides
 
 VERSION = "game_version"
 _APART = {"env", "env_config", "model", "callbacks", "observation_filter", "evaluation_config"}
@@ -26,13 +27,14 @@ def written_out(params: dict[str, Any]) -> dict[str, Any]:
     config = trial_config.algorithm_config(params)
     if isinstance(config, TeamConfig):
         own = config.settings.model_dump(mode="json")
-    else:
-        keys = stock_keys.config_keys(params["run"], config.is_multi_agent).keys() - _APART
-        values = {key: getattr(config, key, None) for key in sorted(keys)}
-        own = {key: _plain(value) for key, value in values.items() if _is_plain(value)}
-        if not config.is_multi_agent:
-            model = dataclasses.asdict(DefaultModelConfig()) | params.get("model", {})
-            return params | own | {"model": _plain(model)}
+        with closing(config.make_games(1)) as game:  # The model need fit only those who train.
+            return params | own | _of_team(saved.Game.of(game), config.design(game))
+    keys = stock_keys.config_keys(params["run"], config.is_multi_agent).keys() - _APART
+    values = {key: getattr(config, key, None) for key in sorted(keys)}
+    own = {key: _plain(value) for key, value in values.items() if _is_plain(value)}
+    if not config.is_multi_agent:
+        model = dataclasses.asdict(DefaultModelConfig()) | params.get("model", {})
+        return params | own | {"model": _plain(model)}
     with closing(make_games(params["env"], params.get("env_config", {}), 1)) as game:
         blueprint = design_team(game, params.get("model", {}), Head(kind="ppo"))
         return params | own | _of_team(saved.Game.of(game), blueprint)
@@ -44,10 +46,10 @@ def begun_with(trial: TrialRecord) -> dict[str, Any] | None:
         return settings
     if team := next(filter(None, (each.team() for each in trial.checkpoints())), None):
         description = saved.read(team)[0]
-        # Format 1 took all the agents of a user's game for one side.
-        model, own = description.model, description.game.name in OWN_GAMES
-        one = {"sides": "one"} if not own and len(model.sides) == 1 < len(model.agents) else {}
-        return masked(one | description.settings | _of_team(description.game, description.model))
+        game, model = description.game, description.model
+        together = len(model.sides) == 1 < len(model.agents)
+        sides = {"sides": format_1_sides(game.name)} if together else {}
+        return masked(sides | description.settings | _of_team(game, model))
     return None
 
 

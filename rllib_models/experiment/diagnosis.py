@@ -97,7 +97,9 @@ def _in_team_model(params: Mapping[str, Any], env_config: Mapping[str, Any]) -> 
     mistakes = Mistakes()
     # If the game cannot be built at its defaults either, its own mistakes must come first.
     with suppress(ValueError, TypeError), closing(make_games(params["env"], env_config, 1)) as game:
-        head = Head(kind="ppo" if params["run"].endswith("PPO") else "dqn")
+        head = Head(
+            kind="dqn" if "epsilon" in screening.config_keys(params["run"], True) else "ppo"
+        )
         with mistakes.gathering():
             design_team(game, params.get("model", {}), head)
     return mistakes

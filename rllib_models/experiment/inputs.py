@@ -44,7 +44,9 @@ def digests(experiment: Experiment) -> dict[str, str]:
     specs = filter(None, map(gymnasium.registry.get, _texts(settings.env)))
     named = modules_named([settings.run, settings.env, model, [s.entry_point for s in specs]])
     found = _module_digests([*settings.imports, *named])
-    for text in _texts([env_config, model]):
+    # A folder in `others` is resolved to one checkpoint's file, whose path is stored.
+    teams = [x for x in _texts(settings.config.get("others")) if x.endswith(".safetensors")]
+    for text in _texts([env_config, model, teams]):
         for name, file in _files_named(text, experiment).items():
             with suppress(OSError), file.open("rb") as stream:
                 found[f"file {name}"] = hashlib.file_digest(stream, "sha256").hexdigest()
@@ -123,12 +125,11 @@ def _source_of(module: str) -> Path | None:
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    depth = len(package.split(".")) if package else 0
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(
-            package
-        ):
+        elif isinstance(node, ast.ImportFrom) and node.level <= depth:
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 

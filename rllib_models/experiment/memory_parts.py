@@ -99,10 +99,9 @@ def team_parts(config: TeamConfig) -> dict[str, Part]:
     sizes = named("train_batch_size", "training_intensity", "num_target_quantiles") + rounds + model
     capacity, usual = (s.replay_buffer_config.capacity for s in (settings, defaults))
     saved = game.packed * (COMPRESSED_SHARE if game.packed < game.observation else 1)
-    # Each step also has a link, and for each agent an action, a reward and three flags.
-    replay = capacity * round(
-        game.packed + saved + 2 * (8 + 15 * game.agents + 4 * blueprint.head.state_size)
-    )
+    # Each step also has two links, and for each agent an action, a reward and three flags.
+    beside = 16 + 15 * game.agents + 4 * blueprint.head.state_size + net.remembered
+    replay = capacity * round(game.packed + saved + 2 * beside)
     return parts | {
         "batches": Part(_q_batches(settings, net, game), sizes),
         "replay": Part(replay, [SizeSetting("replay_buffer_config.capacity", capacity, usual)]),
@@ -117,6 +116,8 @@ def _q_batches(settings: Any, net: Footprint, game: _Game) -> int:
         head = head * max(n, targets // 2) // n + 16 * n * targets
     # The head makes three passes: of the target, of the choice of action, and of the loss.
     sample = net.encoder + 3 * head + 4 * game.packed / game.agents
+    if net.core:  # With memory, the whole team runs in one pass, and may unpack what it sends.
+        sample += game.agents * net.encoder + BACKWARD * net.core + 2 * game.observation
     drawn = max(settings.training_intensity * settings.round_size, settings.train_batch_size)
     return (
         settings.train_batch_size * round(sample)

@@ -134,10 +134,8 @@ def _drop_unknown(
         else:
             hint = old_keys.hint(section, key, choices)
             mistakes.append(f"{where}unknown setting {key!r}. {hint}")
-            for required in _REQUIRED:
-                if (
-                    hint == f"Did you mean {required!r}?"
-                ):  # That it is missing is no second mistake.
+            for required in _REQUIRED:  # That a misspelt one is missing is no second mistake.
+                if hint == f"Did you mean {required!r}?":
                     values.setdefault(required, None)
 
 

@@ -128,9 +128,9 @@ def as_resumed(experiment: Experiment) -> Experiment:
     with suppress(UsageError):  # The checks, or resuming itself, will say what is wrong.
         user_code.import_modules(experiment.settings.imports, user_code.search_folders(experiment))
         run, _ = find_run(experiment)
-        for trial in (t for t in run.trials.values() if t.checkpoints()) if run else ():
-            one = defaults.changed_defaults(trial).get("sides")
-            config = experiment.settings.config | ({"sides": one} if one else {})
+        if run and (trial := next((t for t in run.trials.values() if t.checkpoints()), None)):
+            sides = defaults.changed_defaults(trial).get("sides")
+            config = experiment.settings.config | ({"sides": sides} if sides else {})
             settings = experiment.settings.model_copy(update={"restore": None, "config": config})
             return dataclasses.replace(experiment, settings=settings)
     return experiment
@@ -202,9 +202,8 @@ def _check_trial(trial: TrialRecord, start: Checkpoint, on_notice: Callable[[str
     with located(trial.folder):
         check_can_learn(trial.params, trial.result_of(start).get(STEPS) or 0, trial.folder)
         then = (defaults.begun_with(trial) or {}).get(defaults.VERSION)
-        if then is not None and then != (
-            now := defaults.written_out(trial.params)[defaults.VERSION]
-        ):
+        now = defaults.written_out(trial.params).get(defaults.VERSION)
+        if then not in (None, now):
             raise UsageError(
                 f"it began on version {then} of {trial.params['env']}, which is now version {now}. "
                 "Leave out --resume to start a new run, with --restore to keep the weights."

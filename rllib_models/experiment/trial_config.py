@@ -22,6 +22,11 @@ from rllib_models.training import old_keys
 from rllib_models.training.algorithms import team_algorithm
 
 _FILE_KEYS = {"collect_v0": "map", "tracking_v0": "scenario"}
+_SUCCESSORS = {
+    "r2d2": "TeamDQN with custom_model: tarmac and custom_model_config: {message: none}, which "
+    "replays sequences",
+    "qmix": "TeamDQN with mixer: qmix",
+}
 
 
 def trial_params(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -110,9 +115,8 @@ def _algorithm_name(given: Any) -> str:
     if name := {name.lower(): name for name in names}.get(str(given).lower()):
         return name
     if str(given).lower() in map(str.lower, old_keys.names()["run"]):
-        raise UsageError(
-            f"{given} is gone from RLlib, or is not supported here. Use {', '.join(names)}."
-        )
+        instead = _SUCCESSORS.get(given.lower(), ", ".join(names))
+        raise UsageError(f"{given} is gone from RLlib, or is not supported here. Use {instead}.")
     raise UsageError(
         f"there is no algorithm {shown(given)}. {suggest(given, names)} "
         "Name your own as package.module:Learner."

@@ -11,6 +11,7 @@ from typing import Any
 
 from collectgame.settings import UsageError, suggest
 from rllib_models.experiment.definition import Experiment
+from rllib_models.imports import lasting_objects
 
 _VARIABLE = "RLLIB_MODELS_USER_CODE"
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -62,6 +63,8 @@ def runtime_env(experiment: Experiment, *, ship: bool) -> dict[str, Any]:
 def prepare_worker() -> None:
     """Run by Ray in each worker as it starts."""
     import_modules(*json.loads(os.environ[_VARIABLE]))
+    with lasting_objects():  # Every trial needs these. Torch's optimizers import the second.
+        import_modules(["rllib_models.experiment.trainable", "torch._dynamo"], [])
 
 
 def _given_runtime_env(experiment: Experiment) -> dict[str, Any]:

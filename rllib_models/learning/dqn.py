@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,6 +16,13 @@ from rllib_models.learning.mixing import Mixing
 from rllib_models.learning.packing import Packer
 from rllib_models.learning.recording import Recording
 from rllib_models.learning.replay import Replay, Rows, Sample, Transitions
+from rllib_models.learning.sequences import (
+    Unrolled,
+    context_of,
+    episode_steps,
+    replayed_inputs,
+    sample_sequences,
+)
 from rllib_models.learning.settings import DQNSettings, IQNSettings, TeamSettings
 from rllib_models.learning.threads import configure_torch
 from rllib_models.networks.blueprint import Blueprint
@@ -43,6 +49,7 @@ class DQNLearner(Learner):
     settings_class: ClassVar[type[TeamSettings]] = DQNSettings
     measures: tuple[str, ...] = ("qf_mean",)
     resumed: tuple[str, ...] = ("target", "replay", "received", "credit", "copied_at", "mixing")
+    resumed += ("longest_episode",)
 
     def __init__(self, settings: Any, blueprint: Blueprint, policies: Any, game: BatchedGame):
         self.mixing = settings.mixer and Mixing(settings.mixer, blueprint, policies, game)
@@ -59,6 +66,10 @@ class DQNLearner(Learner):
         self.received = self.copied_at = 0
         self.credit = 0.0
         """Samples that are due to be replayed."""
+        self.longest_episode = 0
+        """Of those that a team with memory has finished."""
+        self.unrolled: Unrolled | None = None
+        """Within the update of a team with memory, its pass over the replayed sequences."""
         self._cpus = torch.get_num_threads()
         self._pool: ThreadPoolExecutor | None = None
 
@@ -94,20 +105,32 @@ class DQNLearner(Learner):
         settings, size = self.settings, self.settings.train_batch_size
         for transitions in experience:
             self.replay.add(transitions)
+            if (lasts := transitions.final_rows.contexts).size:
+                self.longest_episode = max(self.longest_episode, int(episode_steps(lasts).max()))
         self.received += (fresh := sum(t.finished.size for t in experience))
         if self.received < settings.num_steps_sampled_before_learning_starts:
             return
         updates, self.credit = divmod(self.credit + settings.training_intensity * fresh, size)
-        draw = partial(self.replay.sample, size, settings.n_step, settings.gamma, self.rng)
-        for sample in [draw(self.groups) for _ in range(int(updates))]:
+        for sample in [self.sample() for _ in range(int(updates))]:
             self.update(sample, steps)
-            self.trained += size
+            self.trained += len(sample.rows)
         if steps - self.copied_at >= settings.target_network_update_freq:
             self.update_target()
             if self.mixing:
                 self.mixing.update_target()
             self.target.notice_edits()
             self.copied_at = steps
+
+    def sample(self) -> Sample:
+        """One batch: of single steps or, for a team with memory, of sequences."""
+        settings, size = self.settings, self.settings.train_batch_size
+        returns = settings.n_step, settings.gamma, self.rng, self.groups
+        if self.blueprint.channel:
+            # A sequence that no episode can fill would take the place of real steps in the batch.
+            length = settings.replay_sequence_length
+            length = min(length, self.longest_episode or length)
+            return sample_sequences(self.replay, size, length, *returns)
+        return self.replay.sample(size, *returns)
 
     def loss(self, online: Cohort, target: Cohort, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each sample's loss, and the value of its action. Both are `[policy, batch]`."""
@@ -140,13 +163,22 @@ class DQNLearner(Learner):
         """One step of every policy."""
         self.network.train()
         self.optimizer.zero_grad()
+        if sample.sequences is not None:
+            inputs = replayed_inputs(
+                self.replay, sample.sequences, self.packer, self.network, self.rng
+            )
+            self.unrolled = Unrolled(self.network, self.target, inputs)
         losses = self.mixing.backward(self, sample) if self.mixing else self._backward(sample)
+        if self.unrolled:
+            self.unrolled.backward()
+            self.note_channel(self.unrolled.forward)
+            self.unrolled = None
         acted = sample.alive.sum(1)
         self.apply_gradients([x if n else None for x, n in zip(losses, acted, strict=True)], steps)
 
     def _backward(self, sample: Sample) -> list[float]:
         """Each agent's loss, from its own part of `sample` alone."""
-        size, counts = sample.alive.shape[1], sample.alive.sum(1)
+        counts = sample.alive.sum(1)
 
         def backward(online: Cohort, target: Cohort) -> list[float]:
             own = counts[online.agents]
@@ -159,7 +191,7 @@ class DQNLearner(Learner):
             self.note(online.agents, own > 0, total_loss=means[0], qf_mean=means[1])
             return means[0].tolist()
 
-        parts = self._map(backward, self.network.cohorts(size), self.target.cohorts(size))
+        parts = self._map(backward, *self.cohorts(sample))
         return [loss for part in parts for loss in part]
 
     def other_parameters(self) -> list[Tensor]:
@@ -176,17 +208,36 @@ class DQNLearner(Learner):
         super().begin()
         self.target.notice_edits()
 
+    def cohorts(self, sample: Sample) -> tuple[list[Cohort], list[Cohort]]:
+        """The agents as they are computed together, in the online and in the target network."""
+        if self.unrolled:
+            return self.unrolled.cohorts
+        return self.network.cohorts(len(sample.rows)), self.target.cohorts(len(sample.rows))
+
     def batch(self, sample: Sample, cohort: Cohort) -> Batch:
+        if sample.sequences is not None and not self.unrolled:
+            raise UsageError(
+                f"{type(self).__name__} makes batches outside `DQNLearner.update`, which runs a "
+                "team with memory over its sequences. Override `loss` or `targets` instead."
+            )
         agents = np.arange(len(sample.alive))[cohort.agents, None]
 
-        def observed(rows: Any) -> Any:
-            packed = cohort.fold_own(self.replay.observations[rows, agents])
-            seen = self.packer.unpack(packed, self.device)
+        def observed(rows: Any, hops: Any) -> Any:
+            seen: Any
+            if self.unrolled:
+                seen = self.unrolled.after(self.tensor(hops))
+            else:
+                packed = cohort.fold_own(self.replay.observations[rows, agents])
+                seen = self.packer.unpack(packed, self.device)
             if not self.replay.legal.size:
                 return seen
             return Masked(seen, self.tensor(cohort.fold_own(self.replay.legal[rows, agents])))
 
-        o_t, o_tpn = observed(sample.rows), observed(sample.next_rows[cohort.agents])
+        hops = sample.hops[cohort.agents]
+        o_t, o_tpn = (
+            observed(sample.rows, 0 * hops),
+            observed(sample.next_rows[cohort.agents], hops),
+        )
         columns = sample.actions, sample.returns, sample.discounts
         return Batch(o_t, *(self.tensor(cohort.fold(x)) for x in columns), o_tpn)  # type: ignore[call-arg]
 
@@ -215,7 +266,9 @@ def _rows(play: Recording, which: Any = slice(None)) -> Rows:
     legal = np.zeros((*alive.shape, 0), bool) if legal is None else legal[which]
     outputs = play.actor.blueprint.legal_outputs(legal) if legal.size else legal
     packed = play.packer.pack(play.observations[which])
-    return Rows(packed, alive, play.waiting[which], outputs, play.state()[which])
+    return Rows(
+        packed, alive, play.waiting[which], outputs, play.state()[which], context_of(play)[which]
+    )
 
 
 class IQNLearner(DQNLearner):

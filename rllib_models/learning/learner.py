@@ -18,8 +18,10 @@ from rllib_models.learning.settings import TeamSettings, value_at
 from rllib_models.learning.state import restore, state_of
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.calibration import scalings
+from rllib_models.networks.losses import agent_means
 from rllib_models.networks.policy import Policy
 from rllib_models.networks.promises import users_classes
+from rllib_models.networks.team import TeamPass
 
 
 class DivergedError(ArithmeticError):
@@ -125,6 +127,12 @@ class Learner:
                 values.tolist() if isinstance(values, Tensor) else values
             )
             self._notes[name][1, agents] += counts
+
+    def note_channel(self, forward: TeamPass) -> None:
+        """The `measures` of the team's channel, over the steps in which each agent acted."""
+        if forward.exchange and (channel := self.network.policies[0].core):
+            alive, trace = forward.steps.alive, forward.exchange.trace
+            self.note(**{name: agent_means(trace(name), alive) for name in channel.measures})
 
     def report(self) -> dict[tuple[str, str], float]:
         """By agent and name, the mean of each measure since the last report."""

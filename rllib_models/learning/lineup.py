@@ -43,7 +43,10 @@ def training_games(
         raise UsageError(f"{error} {hint}") from None
     if trained == game.agents:
         if settings.others != "random":
-            raise UsageError("others: every agent trains, so nobody is left for it. Remove it.")
+            raise UsageError(
+                "others has no effect, since every agent trains. Remove it, or name fewer in "
+                "policies_to_train."
+            )
         return game
     with located("others"):
         team = others_team(settings)

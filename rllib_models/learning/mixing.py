@@ -27,7 +27,8 @@ class Mixing(nn.Module):
         super().__init__()
         self.sides, size = blueprint.sides, blueprint.head.state_size
         self.reads_features = kind == "qmix" and not size
-        widths = [policies[agent.policy].encoder.width for agent in blueprint.agents]
+        own = (policies[agent.policy] for agent in blueprint.agents)
+        widths = [(policy.core or policy.encoder).width for policy in own]
         self.online = nn.ModuleList(
             QMIX(len(side), size or sum(widths[i] for i in side)) if kind == "qmix" else VDN()
             for side in self.sides
@@ -48,8 +49,7 @@ class Mixing(nn.Module):
         # With no reward and no discount, an agent's target is its own value at the bootstrap.
         bare = sample._replace(returns=0 * sample.returns, discounts=sample.next_alive.astype("f4"))
         values, goals, x_t, x_tpn = [], [], list[Tensor](), list[Tensor]()
-        pairs = zip(learner.network.cohorts(size), learner.target.cohorts(size), strict=True)
-        for online, target in pairs:
+        for online, target in zip(*learner.cohorts(sample), strict=True):
             batch = learner.batch(bare, online)
             own, tau = learner.predict(online, batch)
             values.append(online.unfold(own))

@@ -13,7 +13,7 @@ from rllib_models.learning.learner import Learner
 from rllib_models.learning.recording import Recording
 from rllib_models.learning.settings import PPOSettings, TeamSettings, value_at
 from rllib_models.networks.channel import Steps, Tensors
-from rllib_models.networks.losses import clipped_surrogate_loss, generalized_advantages
+from rllib_models.networks.losses import agent_means, clipped_surrogate_loss, generalized_advantages
 from rllib_models.networks.team import TeamPass
 
 
@@ -111,16 +111,15 @@ class PPOLearner(Learner):
         log_probs, entropies = evaluate_actions(forward, batch.choices)
         log_ratio = (log_probs - batch.log_probs).where(alive, 0)
         surrogate = clipped_surrogate_loss(log_ratio, batch.advantages, settings.clip_param)
-        policy_loss, entropy = _mean(surrogate, alive), _mean(entropies, alive)
+        policy_loss, entropy = agent_means(surrogate, alive), agent_means(entropies, alive)
         spreads = torch.stack([critic.std for critic in self._critics])
         errors = (critic_values(forward, batch.states) - batch.returns) / spreads
-        vf_loss = _mean(errors**2, batch.valued)
+        vf_loss = agent_means(errors**2, batch.valued)
 
         with torch.no_grad():
-            kl = _mean(log_ratio.exp() - 1 - log_ratio, alive)
+            kl = agent_means(log_ratio.exp() - 1 - log_ratio, alive)
             self.note(policy_loss=policy_loss, vf_loss=vf_loss, entropy=entropy, mean_kl_loss=kl)
-            if forward.exchange and (channel := self.network.policies[0].core):
-                self.note(**{n: _mean(forward.exchange.trace(n), alive) for n in channel.measures})
+            self.note_channel(forward)
         bonus = value_at(settings.entropy_coeff, steps) * entropy
         return policy_loss + settings.vf_loss_coeff * vf_loss - bonus
 
@@ -144,12 +143,12 @@ class PPOLearner(Learner):
             lambda_,
         )
         returns, alive = advantages + rollout.values, rollout.steps.alive
-        self.note(value_error=_mean(advantages.abs(), alive))
+        self.note(value_error=agent_means(advantages.abs(), alive))
         for users in self.users.values():
             if len(own_returns := returns[..., users][alive[..., users]]):
                 self._critics[users[0]].rescale(own_returns.to(self.device))
-        advantages = advantages - _mean(advantages, alive)
-        advantages = advantages / (_mean(advantages**2, alive).sqrt() + 1e-8)
+        advantages = advantages - agent_means(advantages, alive)
+        advantages = advantages / (agent_means(advantages**2, alive).sqrt() + 1e-8)
         recorded = rollout.steps, rollout.states, rollout.choices, rollout.log_probs
         batch = Minibatch(*recorded, advantages, returns, alive | rollout.waiting)
         return tree.map_structure(lambda x: x.to(self.device), (batch, memory))
@@ -173,8 +172,3 @@ def critic_values(forward: TeamPass, states: Tensor) -> Tensor:
 
 def _concatenate(parts: list[Any], axis: int) -> Any:
     return tree.map_structure(lambda *x: torch.cat(x, axis), *parts) if parts[1:] else parts[0]
-
-
-def _mean(x: Tensor, alive: Tensor) -> Tensor:
-    """Each agent's own mean over the steps in which it acted: `[time, env, agent]` to `[agent]`."""
-    return x.where(alive, 0).sum((0, 1)) / alive.sum((0, 1)).clamp(min=1)

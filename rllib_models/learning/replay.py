@@ -20,7 +20,7 @@ BYTES_AT_ONCE = 2**22
 
 
 class Rows(NamedTuple):
-    """How games stand before a decision. All but the state are `[..., agent, ...]`."""
+    """How games stand before a decision. All but the last two are `[..., agent, ...]`."""
 
     observations: NDArray
     """Packed."""
@@ -31,6 +31,8 @@ class Rows(NamedTuple):
     """With no entries in a game without masks."""
     states: NDArray
     """With no entries if no mixer reads it."""
+    contexts: NDArray
+    """What the team remembers, as `context_of` gives it. With no entries if it has no memory."""
 
     def take(self, index: Any) -> "Rows":
         return Rows(*(array[index] for array in self))
@@ -73,6 +75,11 @@ class Sample(NamedTuple):
     """Who acted. False too while it is not yet known what came of the action."""
     next_alive: NDArray
     """Who has a value at the bootstrap."""
+    hops: NDArray
+    """The steps from `rows` to `next_rows`."""
+    sequences: NDArray | None = None
+    """For a team with memory, the rows `[time, sequence]` that hold all the others. `rows` is
+    then their beginning, flattened."""
 
 
 class Replay:
@@ -80,13 +87,16 @@ class Replay:
         """`example` is any one row, without a leading axis."""
         self.capacity, agents = capacity, len(example.alive)
         columns = Rows(*(np.zeros((capacity, *x.shape), x.dtype) for x in example))
-        self.observations, self.alive, self.waiting, self.legal, self.states = columns
+        self.observations, self.alive, self.waiting, self.legal, *rest = columns
+        self.states, self.contexts = rest
         self.legal[:] = True  # For the steps of a checkpoint that kept no masks.
         self.actions = np.zeros((capacity, agents), np.int64)
         self.rewards = np.zeros((capacity, agents), np.float32)
         self.terminated = np.zeros((capacity, agents), bool)
         # A link always points to a newer row, so its target is never overwritten first.
         self.links = np.full(capacity, NO_LINK)
+        self.back_links = np.zeros(capacity, np.int64)
+        """Each holds only while the row that it points to links back."""
         self.written = 0
         self.newest: dict[Hashable, tuple[int, NDArray]] = {}
 
@@ -108,6 +118,7 @@ class Replay:
                 following[finished] = self._write(last)
                 finals += count
             self.links[rows] = following % self.capacity
+            self.back_links[self.links[rows]] = rows
         self.newest[steps.source] = (steps.start + len(steps.finished), serials)
 
     def sample(
@@ -115,13 +126,35 @@ class Replay:
     ) -> Sample:
         """Uniformly from the steps held. `groups`, `[agent]`, numbers those who share a return."""
         groups = np.arange(self.alive.shape[1]) if groups is None else groups
+        return self.follow(self.random_rows(size, rng), n_step, gamma, groups)
+
+    def random_rows(self, size: int, rng: np.random.Generator) -> NDArray:
         rows = rng.integers(min(self.written, self.capacity), size=size)
         while (unlinked := self.links[rows] == NO_LINK).any():
             rows[unlinked] = rng.integers(min(self.written, self.capacity), size=unlinked.sum())
+        return rows
 
+    def follow(
+        self, rows: NDArray, n_step: int, gamma: float, groups: NDArray, reach: Any = None
+    ) -> Sample:
+        """What came of `rows`. Each return ends at the first chance after its `reach` in steps."""
+        reach = np.full(len(rows), self.capacity) if reach is None else reach
         columns = self.links, self.alive, self.waiting, self.rewards, self.terminated
-        followed = _follow(rows, n_step, np.float32(gamma), groups, *columns)
+        followed = _follow(rows, reach, n_step, np.float32(gamma), groups, *columns)
         return Sample(rows, self.actions[rows].T, *followed)
+
+    def before(self, rows: NDArray) -> NDArray:
+        """The rows that led to these, or these themselves where none is held."""
+        earlier = self.back_links[rows]
+        return np.where(self.links[earlier] == rows, earlier, rows)
+
+    def onwards(self, rows: NDArray, length: int) -> NDArray:
+        """`[length, ...]`: `rows` and those that followed. One that nothing follows repeats."""
+        path = [rows]
+        for _ in range(length - 1):
+            following = self.links[path[-1]]
+            path.append(np.where(following == NO_LINK, path[-1], following))
+        return np.array(path)
 
     def state_dict(self) -> dict[str, Any]:
         """Packed grids are mostly background, and shrink another tenfold in a checkpoint."""
@@ -142,8 +175,8 @@ class Replay:
         serials = self.written + np.arange(len(given.alive))
         self.written += len(serials)
         rows = serials % self.capacity
-        columns = self.observations, self.alive, self.waiting, self.legal, self.states
-        for column, values in zip(columns, given, strict=True):
+        columns = self.observations, self.alive, self.waiting, self.legal
+        for column, values in zip((*columns, self.states, self.contexts), given, strict=True):
             if values.size:
                 column[rows] = values
         self.links[rows] = NO_LINK
@@ -153,6 +186,7 @@ class Replay:
 @kernel
 def _follow(
     rows: NDArray,
+    reach: NDArray,
     n_step: int,
     gamma: np.float32,
     groups: NDArray,
@@ -161,22 +195,23 @@ def _follow(
     waiting: NDArray,
     rewards: NDArray,
     terminated: NDArray,
-) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]:
+) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray, NDArray]:
     """A return runs over `n_step` of the group's own decisions, and through any wait between."""
     shape = alive.shape[1], len(rows)
     returns, discounts = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-    next_rows = np.empty(shape, np.int64)
+    next_rows, hops = np.empty(shape, np.int64), np.zeros(shape, np.int64)
     acted, valued = np.zeros(shape, np.bool_), np.zeros(shape, np.bool_)
     has_value = np.zeros(shape[0], np.bool_)
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
         for i, start in enumerate(rows):
             at, total, discount, decisions, acting = start, np.float32(0), np.float32(1), 0, False
+            steps = 0
             for agent in members:
                 next_rows[agent, i] = start
                 acting |= alive[start, agent]
             while acting and decisions < n_step and links[at] != NO_LINK:
-                last, at = at, links[at]
+                last, at, steps = at, links[at], steps + 1
                 anyone = waits = acting = False
                 for agent in members:
                     total += discount * rewards[last, agent]
@@ -192,9 +227,9 @@ def _follow(
                 if waits and not anyone:
                     acting = True
                     continue
-                decisions, acting = decisions + 1, acting and anyone
+                decisions, acting = decisions + 1, acting and anyone and steps < reach[i]
                 for agent in members:
                     returns[agent, i], discounts[agent, i] = total, discount if anyone else 0
                     next_rows[agent, i], acted[agent, i] = at, alive[start, agent]
-                    valued[agent, i] = has_value[agent]
-    return returns, discounts, next_rows, acted, valued
+                    valued[agent, i], hops[agent, i] = has_value[agent], steps
+    return returns, discounts, next_rows, acted, valued, hops

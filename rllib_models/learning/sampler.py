@@ -43,10 +43,8 @@ class Sampler:
 
     def collect(self) -> Fragment:
         """Play on for one fragment."""
-        length, exploring = (
-            self.settings.rollout_fragment_length,
-            self.settings.exploration(self.steps),
-        )
+        length = self.settings.rollout_fragment_length
+        exploring = self.settings.exploration(self.steps)
         return self.play.fragment(self.algorithm.record(self.play, length, *exploring))
 
     def fresh_seed(self, purpose: int) -> int:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
 from collectgame.batched import BatchedGame
 from collectgame.random_play import small_state_size
 from collectgame.settings import Settings, UsageError, checked, shown
+from collectgame.sides import Names
 from rllib_models.networks.blueprint import Head
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -62,12 +63,6 @@ def value_at(schedule: Points, step: int) -> float:
     return float(np.interp(step, steps, values))
 
 
-def _as_names(value: Any) -> Any:
-    """One name needs no list, and YAML reads an agent's name 0 as a number."""
-    names = value if isinstance(value, list | tuple) else [value]
-    return [str(name) if type(name) is int else name for name in names]
-
-
 def _as_sides(value: Any) -> Any:
     if isinstance(value, str) and value.lower() == "one":
         return "one"
@@ -79,11 +74,11 @@ def _as_sides(value: Any) -> Any:
     return value and checked(value, dict[str, Names], "")
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
-
-
 class TeamSettings(Settings):
     model_config = {"validate_default": True}
+
+    sequence_setting: ClassVar[str] = "rollout_fragment_length"
+    """The setting that says how far back in time a gradient goes."""
 
     seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     num_env_runners: NonNegativeInt = 0
@@ -137,11 +132,24 @@ class TeamSettings(Settings):
         raise NotImplementedError
 
 
+SEQUENCE_LENGTH = 10
+
+
+def _length_or_default(value: Any) -> Any:
+    """RLlib has this name too, and leaves it unset in old files and in checkpoints of format 1."""
+    return SEQUENCE_LENGTH if value in (None, -1) else value
+
+
+SequenceLength = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_length_or_default)]
+
+
 class ReplaySettings(Settings):
     capacity: PositiveInt = 100_000
 
 
 class DQNSettings(TeamSettings):
+    sequence_setting = "replay_sequence_length"
+
     num_envs_per_env_runner: Annotated[int, Field(ge=1, le=100_000)] = 50
     rollout_fragment_length: PositiveInt = 4
     gamma: Fraction = 0.9
@@ -159,6 +167,8 @@ class DQNSettings(TeamSettings):
     """In steps played."""
     num_steps_sampled_before_learning_starts: NonNegativeInt = 1_000
     replay_buffer_config: ReplaySettings = ReplaySettings()
+    replay_sequence_length: SequenceLength = SEQUENCE_LENGTH
+    """Of the sequences that a team with memory replays. Batches are rounded to whole ones."""
     td_error_loss_fn: Literal["huber", "mse"] = "huber"
     mixer: Literal["vdn", "qmix"] | None = None
     """How each side's values are mixed into one. By default every agent learns by itself."""

@@ -207,7 +207,7 @@ class Blueprint(Settings):
         return outputs
 
     def with_channel(self, changes: Mapping[str, Any]) -> "Blueprint":
-        """The same weights under other noise, dropout, range or delay."""
+        """The same weights under other `Conditions`, such as more noise."""
         if not changes:
             return self
         Conditions.parse(changes, "channel")
@@ -215,7 +215,8 @@ class Blueprint(Settings):
             raise UsageError(f"This team has no channel, so it takes no {', '.join(changes)}.")
         if idle := changes.keys() - model_class(self.channel.name).conditions:
             raise UsageError(f"channel: {self.channel.name} takes no {', '.join(sorted(idle))}.")
-        conditions = Conditions.parse({**dict(self.channel.conditions), **changes}, "channel")
+        names = [agent.name for agent in self.agents]
+        conditions = self.channel.conditions.changed(changes, names, "channel")
         changed = self.channel.model_copy(update={"conditions": conditions})
         return self.model_copy(update={"channel": changed})
 
@@ -284,7 +285,8 @@ class Blueprint(Settings):
         """The team made of the owners' policies. It uses their weights and copies none."""
         policies = [owned[agent.policy] for agent in self.agents]
         conditions = self.channel.conditions if self.channel else Conditions()
-        return TeamNetwork(policies, [agent.team for agent in self.agents], conditions)
+        names, sides = zip(*((agent.name, agent.team) for agent in self.agents), strict=True)
+        return TeamNetwork(policies, names, sides, conditions)
 
 
 def from_format_1(model: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from collectgame.settings import Settings, UsageError
 from rllib_models.networks.embedders import background_cell
 from rllib_models.ops.bits import Bits
-from rllib_models.ops.windows import cut_bits
+from rllib_models.ops.linear import runs_eagerly
+from rllib_models.ops.windows import cut_windows
 
 SPACING = 4
 """In cells, between the Gaussian bumps that describe a place."""
@@ -67,10 +68,12 @@ class Centring(nn.Module):
         middles = np.indices(shape[:2]).reshape(2, -1).T
         around = middles[:, None] + np.indices((side, side)).reshape(2, -1).T - side // 2
         inside = ((around >= 0) & (around < sides)).all(-1)
+        self.structure = outside = background_cell(shape, settings.background)
+        """What lies off the map, as plain values, so that agents that differ are not stacked."""
         constants = {
             "cells": np.where(inside, around @ [shape[1], 1], -1),
             "places": _place_features(middles, sides),
-            "outside": np.array(background_cell(shape, settings.background), np.float32),
+            "outside": np.array(outside, np.float32),
         }
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
@@ -80,10 +83,11 @@ class Centring(nn.Module):
 
     def forward(self, observations: Tensor | Bits) -> tuple[Tensor, Tensor]:
         """The windows `[..., batch, side, side, channel]`, and their places `[..., batch, n]`."""
-        if isinstance(observations, Bits) and self.cells.is_cpu:
+        whole_numbers = isinstance(observations, Bits) or not observations.is_floating_point()
+        if whole_numbers and runs_eagerly(self.places):
             markers = self.marker.numpy().argmax(-1).reshape(-1)
             constants = self.cells.numpy(), self.outside.numpy()
-            windows, middles = cut_bits(observations, markers, *constants)
+            windows, middles = cut_windows(observations, markers, *constants)
         else:
             grids = observations.float() if isinstance(observations, Bits) else observations
             cells = self.cells[middles := self.middles(grids)].unsqueeze(-1)

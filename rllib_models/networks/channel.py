@@ -1,8 +1,9 @@
 """The interface of a way of talking, and what happens to messages on their way."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from collectgame.settings import Settings, UsageError
+from collectgame.sides import Names, matching
 from rllib_models.networks.encoder import Configurable
 
 Tensors = dict[str, Tensor]
@@ -27,6 +29,29 @@ class Conditions(Settings):
     """The furthest that a message carries, in the game's units."""
     delay: int = Field(0, ge=0, le=100)
     """The further decisions that a message takes to arrive."""
+    observation_noise: NonNegativeFloat = 0.0
+    """The deviation of further noise, on the observations that are sent and on nothing else."""
+    message_noise: NonNegativeFloat = 0.0
+    """The deviation of further noise, on the hidden messages and on nothing else."""
+    fault_rate: float = Field(0.0, ge=0, le=1)
+    """The chance that a sender is faulty for a whole episode. Noise replaces its hidden message."""
+    fault_noise: NonNegativeFloat = 1.0
+    """The deviation of that noise. At 0 a faulty sender sends zeros."""
+    fault_senders: Names | None = None
+    """The agents that can be faulty, by name or pattern. By default all can."""
+
+    def changed(self, changes: Mapping[str, Any], agents: Sequence[str], where: str) -> Self:
+        """With a user's `changes`, written under `where`. Patterns become the names of `agents`."""
+        values = dict(self) | dict(changes)
+        if (senders := self.parse(changes, where).fault_senders) is not None:
+            values["fault_senders"] = matching(senders, agents, f"{where}.fault_senders")
+        conditions = self.parse(values, where)
+        # A rate of 0 that is written out is one point of a sweep, and no oversight.
+        if not conditions.fault_rate and "fault_rate" not in changes:
+            for name in ("fault_senders", "fault_noise"):
+                if getattr(conditions, name) != getattr(self, name):
+                    raise UsageError(f"{where}.{name} has no effect alone. Set fault_rate too.")
+        return conditions
 
 
 class Steps(NamedTuple):
@@ -93,18 +118,32 @@ class Link:
         links `[receiver, sender]`: whose message arrives.
         observation_noise `[sender, entry]`, message_noise `[round, sender, entry]`: added.
         gain `[sender]`: multiplies what is sent. Never drawn: at 0, the noise replaces a message.
+        faults `[sender]`: who is faulty for the episode. It is read at an episode's first decision.
+        fault_noise `[round, sender, entry]`: what a faulty sender sends in place of its message.
     """
 
     def __init__(
-        self, channel: Channel, conditions: Conditions, sides: Sequence[int], observation_size: int
+        self,
+        channel: Channel,
+        conditions: Conditions,
+        names: Sequence[str],
+        sides: Sequence[int],
+        observation_size: int,
     ) -> None:
-        self.channel, self.conditions, self.agents = channel, conditions, len(sides)
+        if conditions.observation_noise and not channel.sends_observations:
+            raise UsageError(
+                f"{type(channel).__name__} sends no observations, so observation_noise would have "
+                "no effect. Use message_noise."
+            )
+        self.channel, self.conditions = channel, conditions
+        self.names, self.agents = tuple(names), len(names)
+        self._may_fail = np.isin(names, conditions.fault_senders or names)
         self.observation_size = observation_size if channel.sends_observations else 0
         self.latency = channel.lag + conditions.delay
         self.teammates, self.oneself = np.equal.outer(sides, sides), np.eye(len(sides), dtype=bool)
 
     def initial_memory(self, num_envs: int) -> Tensors:
-        """What is still on its way, oldest first: `[env, n, sender, ...]`."""
+        """What is on its way, oldest first: `[env, n, sender, ...]`. And who is faulty."""
         channel, waiting, memory = self.channel, (num_envs, self.latency, self.agents), {}
         if self.latency and self.observation_size:
             memory["observations"] = torch.zeros(*waiting, self.observation_size)
@@ -112,7 +151,19 @@ class Link:
             memory["alive"] = torch.zeros(waiting, dtype=torch.bool)
         if count := self.conditions.delay * channel.rounds:
             memory["messages"] = torch.zeros(num_envs, count, self.agents, channel.message_size)
+        if self.conditions.fault_rate:
+            memory["faulty"] = torch.zeros(num_envs, self.agents, dtype=torch.bool)
         return memory
+
+    def check_positions(self, positions: NDArray | None, alive: NDArray) -> None:
+        """Under a `range`, all who act need a position. An agent that is away may have NaN."""
+        if self.conditions.range is None or positions is None:
+            return
+        for agent in np.nonzero(alive & np.isnan(positions).any(-1))[1][:1]:
+            raise UsageError(
+                f"range={self.conditions.range} needs to know where {self.names[agent]} is, and "
+                "`positions` does not say. Give a position for every agent that acts."
+            )
 
     def draw(self, num_envs: int, rng: np.random.Generator, positions: NDArray | None) -> Tensors:
         """What chance and distance do to one decision's messages."""
@@ -133,13 +184,21 @@ class Link:
             "observation_noise": (num_envs, agents, self.observation_size),
             "message_noise": (num_envs, channel.rounds, agents, channel.message_size),
         }
-        for name, shape in shapes.items() if conditions.noise else ():
-            if torch.get_default_device().type == "meta":  # Only its size is being measured.
-                draws[name] = torch.empty(shape)
-            elif shape[-1]:
-                noise = rng.standard_normal(shape, np.float32)
-                draws[name] = conditions.noise * torch.from_numpy(noise)
+        for name, shape in shapes.items():
+            # The variances of independent noises add up.
+            if shape[-1] and (deviation := math.hypot(conditions.noise, getattr(conditions, name))):
+                draws[name] = _gaussian(rng, deviation, shape)
+        if conditions.fault_rate:
+            faults = rng.random((num_envs, agents)) < conditions.fault_rate
+            draws["faults"] = torch.from_numpy(faults & self._may_fail)
+            draws["fault_noise"] = _gaussian(rng, conditions.fault_noise, shapes["message_noise"])
         return draws
+
+
+def _gaussian(rng: np.random.Generator, deviation: float, shape: tuple[int, ...]) -> Tensor:
+    if torch.get_default_device().type == "meta":  # Only its size is being measured.
+        return torch.empty(shape)
+    return deviation * torch.from_numpy(rng.standard_normal(shape, np.float32))
 
 
 class Exchange:
@@ -155,6 +214,7 @@ class Exchange:
         self._notes: dict[str, list[Tensor]] = defaultdict(list)
         self._on_the_way = list(memory["messages"].unbind(1)) if "messages" in memory else []
         self._pending: Tensors = {}
+        self._faulty = self._lasting_faults(steps, memory) if "faults" in steps.draws else None
         if link is None:
             return
         # Whatever was sent before the episode began is masked, so it needs no clearing.
@@ -179,10 +239,13 @@ class Exchange:
             )
         self._on_the_way.append(messages.transpose(0, 1))
         arriving = self._on_the_way.pop(0)
+        if self._faulty is not None:
+            faulty = self._faulty[self._step, ..., None]
+            arriving = self._in_this_round(self._draws["fault_noise"]).where(faulty, arriving)
         if "gain" in self._draws:
             arriving = arriving * self._draws["gain"][self._step, ..., None]
         if (noise := self._draws.get("message_noise")) is not None:
-            arriving = arriving + noise[self._step, :, self._round % noise.shape[2]]
+            arriving = arriving + self._in_this_round(noise)
         self._round += 1
         self._notes["message"].append(arriving)
         return arriving
@@ -227,6 +290,8 @@ class Exchange:
         """One of `traces`."""
         if name == "observation":
             return self._observations
+        if name == "faulty" and self._faulty is not None:
+            return self._faulty
         noted = torch.stack([x.detach() for x in self._notes[name]]).unflatten(0, (self._time, -1))
         if name == "message":
             return noted.transpose(1, 2)
@@ -237,9 +302,25 @@ class Exchange:
 
         message `[round, sender, entry]`, observation `[sender, entry]`: as they arrived.
         listening `[round, receiver, sender]`: the weights that `attend` gave.
+        faulty `[sender]`: whose hidden message was replaced by noise, under a `fault_rate`.
         """
-        observed = ["observation"] if self._link and self._link.observation_size else []
-        return {name: self.trace(name) for name in (*self._notes, *observed)}
+        names = list(self._notes)
+        names += ["observation"] if self._link and self._link.observation_size else []
+        names += ["faulty"] if self._faulty is not None else []
+        return {name: self.trace(name) for name in names}
+
+    def _in_this_round(self, draw: Tensor) -> Tensor:
+        return draw[self._step, :, self._round % draw.shape[2]]
+
+    def _lasting_faults(self, steps: Steps, memory: Tensors) -> Tensor:
+        """`[time, env, sender]`: the faults that were drawn as each episode began."""
+        faulty, each = memory["faulty"], []
+        for drawn, begins in zip(steps.draws["faults"], steps.episode_step == 0, strict=True):
+            # ONNX Runtime has no `where` for booleans.
+            faulty = (drawn & begins[:, None]) | (faulty & ~begins[:, None])
+            each.append(faulty)
+        self._pending["faulty"] = faulty
+        return torch.stack(each)
 
     def _delayed(self, name: str, now: Tensor, memory: Tensors) -> Tensor:
         if name not in memory:

@@ -43,8 +43,10 @@ PATCHES_ACROSS = 12
 REPLACEMENTS = {
     "fcnet_hiddens": "custom_model: mlp with custom_model_config: {hiddens: [...]}",
     "conv_filters": "custom_model: cnn with custom_model_config: {channels: [...]}",
-    "use_lstm": "custom_model: tarmac with custom_model_config: {message: none}, under TeamPPO",
-    "max_seq_len": "rollout_fragment_length, under TeamPPO",
+    "use_lstm": "custom_model: tarmac with custom_model_config: {message: none}, under TeamDQN, "
+    "TeamIQN or TeamPPO",
+    "max_seq_len": "rollout_fragment_length under TeamPPO, or replay_sequence_length under TeamDQN "
+    "and TeamIQN",
 }
 
 
@@ -75,28 +77,10 @@ def design_team(
     """Every default is written out, so a saved team does not change when a default does."""
     settings = ModelSettings.parse(model, "model")
     name = _name(game, settings.custom_model, "model.custom_model", tuple(MODELS))
-    if is_channel(name) and not head.is_policy:
-        raise UsageError(f"model.custom_model: {name} is recurrent. Train it with run: TeamPPO.")
     if not head.is_policy:
         _check_choices(game)
 
-    encoder: str | None = name
-    config, where, channel = settings.custom_model_config, MODEL_CONFIG, None
-    if is_channel(name) and issubclass(model_class(name), Relay):
-        encoder, channel = None, _channel(game, name, config, ())
-        if len(game.agents) > 1:
-            raise UsageError(
-                f"model.custom_model: {name} is for one agent, and {game.name} has "
-                f"{len(game.agents)}. Use tarmac."
-            )
-    elif is_channel(name):
-        channel = _channel(game, name, config, tuple(TalkingSettings.model_fields))
-        talking = TalkingSettings.parse(_among(config, TalkingSettings.model_fields), MODEL_CONFIG)
-        encoder = _name(game, talking.encoder, f"{MODEL_CONFIG}.encoder", tuple(ENCODERS))
-        config, where = talking.encoder_config, f"{MODEL_CONFIG}.encoder_config"
-        if is_channel(encoder):
-            raise UsageError(f"{MODEL_CONFIG}.encoder: {encoder} is a Channel. Name an Encoder.")
-
+    channel, encoder, config, where = _model_parts(game, name, settings.custom_model_config)
     fields, entities = setting_fields(encoder), _entities_by_agent(game, config, where)
 
     @cache
@@ -125,12 +109,7 @@ def design_team(
         )
         alike = (a.name for a in agents if share_weights and (a.team, a.kind) == (team, agent.kind))
         agents.append(agent.model_copy(update={"policy": next(alike, name)}))
-    marks = {a.name: (a.encoder_defaults | a.encoder_config).get("own_channel") for a in agents}
-    for agent in (agent for agent in agents if marks[agent.name] != marks[agent.policy]):
-        raise UsageError(
-            f"share_weights: a centred policy finds its agent in one channel, and {agent.policy} "
-            f"and {agent.name} have different ones. Remove one of the two settings."
-        )
+    _check_shared_centring(agents)
     blueprint = Blueprint(agents=tuple(agents), encoder=encoder, head=head, channel=channel)
     # This also runs the networks once, so that a wrong pairing shows now and not inside a trial.
     check_weights_fit(blueprint)
@@ -142,6 +121,39 @@ def is_channel(name: str) -> bool:
         return name.lower() in CHANNELS
     with located("model.custom_model"):
         return issubclass(model_class(name), Channel)
+
+
+def _model_parts(
+    game: BatchedGame, name: str, config: dict[str, Any]
+) -> tuple[ChannelSpec | None, str | None, dict[str, Any], str]:
+    """The channel, the encoder's name, its settings, and the path under which they are written."""
+    if not is_channel(name):
+        return None, name, config, MODEL_CONFIG
+    if issubclass(model_class(name), Relay):
+        channel = _channel(game, name, config, ())
+        if len(game.agents) > 1:
+            raise UsageError(
+                f"model.custom_model: {name} is for one agent, and {game.name} has "
+                f"{len(game.agents)}. Use tarmac."
+            )
+        return channel, None, config, MODEL_CONFIG
+    channel = _channel(game, name, config, tuple(TalkingSettings.model_fields))
+    talking = TalkingSettings.parse(_among(config, TalkingSettings.model_fields), MODEL_CONFIG)
+    encoder = _name(game, talking.encoder, f"{MODEL_CONFIG}.encoder", tuple(ENCODERS))
+    if is_channel(encoder):
+        raise UsageError(f"{MODEL_CONFIG}.encoder: {encoder} is a Channel. Name an Encoder.")
+    return channel, encoder, talking.encoder_config, f"{MODEL_CONFIG}.encoder_config"
+
+
+def _check_shared_centring(agents: list[Agent]) -> None:
+    marks = {a.name: (a.encoder_defaults | a.encoder_config).get("own_channel") for a in agents}
+    for agent in agents:
+        if marks[agent.name] != marks[agent.policy]:
+            raise UsageError(
+                "share_weights: a centred policy finds its agent in one channel, and "
+                f"{agent.policy} and {agent.name} have different ones. Remove one of the two "
+                "settings."
+            )
 
 
 def _name(game: BatchedGame, name: str | None, where: str, choices: tuple[str, ...]) -> str:
@@ -219,9 +231,13 @@ def _channel(
 ) -> ChannelSpec:
     """`others` are the keys of `config` that are for neither the channel nor its conditions."""
     known = model_class(name).conditions
-    conditions = Conditions.parse(_among(config, known), MODEL_CONFIG)
-    if conditions.range is not None and game.positions() is None:
-        raise UsageError(f"{MODEL_CONFIG}.range: {game.name} has no positions. Leave range unset.")
+    conditions = Conditions().changed(_among(config, known), game.agents, MODEL_CONFIG)
+    if conditions.range is not None:
+        game.reset(0)  # Many games have no agents to place until then.
+        if game.positions() is None:
+            raise UsageError(
+                f"{MODEL_CONFIG}.range: {game.name} has no positions. Leave range unset."
+            )
     own = _among(config, config.keys() - {*known, *others})
     given, inherited = _config(name, own, MODEL_CONFIG, beside=(*known, *others))
     return ChannelSpec(name=name, config=given, defaults=inherited, conditions=conditions)
@@ -255,6 +271,11 @@ def _config(
         key for c in users_classes(cls.settings_class) for key in inspect.get_annotations(c)
     }
     centred = config.get("centred", "centred" in fields and fields["centred"].default) is True
+    # A `centred: false` that is written out is one point of a sweep, and no oversight.
+    if name in ENCODERS and "centred" not in config:
+        for key in ("window", "own_channel", *(["background"] if cls is MLP else [])):
+            if config.get(key) is not None:
+                raise UsageError(f"{where}.{key} has no effect alone. Set centred: true too.")
     suggested = {}
     if layout and "centred" in fields:
         suggested = _among(_suggestions(layout, centred, cls), fields.keys() - own_defaults)

@@ -193,7 +193,7 @@ class EDA3(Encoder):
             # In a window, the commonest cell is an empty one.
             shape, background = self.to_window.shape, (0.0,) * shape[2]
             self.place = nn.Linear(self.to_window.place_size, width, bias=False)
-        self.embedder = _embedder(shape, settings)
+        self.embedder = _embedder(shape, settings, background)
         self.tokens = tokens = self.embedder.tokens
         std = settings.position_std
         if std is None:
@@ -268,9 +268,11 @@ class EDA3(Encoder):
         return self.find_patches(observations) if exact else None
 
 
-def _embedder(shape: tuple[int, ...], settings: EDA3Settings) -> PatchEmbedder | EntityEmbedder:
+def _embedder(
+    shape: tuple[int, ...], settings: EDA3Settings, background: tuple[float, ...] | None
+) -> PatchEmbedder | EntityEmbedder:
     if len(shape) == 3 and not settings.entities:
-        return PatchEmbedder(shape, settings.patch_size, settings.width, settings.background)
+        return PatchEmbedder(shape, settings.patch_size, settings.width, background)
     if len(shape) == 1 and settings.entities and settings.patch_size == 1:
         return EntityEmbedder(shape[0], settings.entities, settings.width)
     raise UsageError(

@@ -39,8 +39,10 @@ class PatchEmbedder(nn.Module):
         # The paper's E, laid out with one contiguous row for each entry of a patch.
         linear = nn.Linear(size * size * channels, width)
         self.weight, self.bias = nn.Parameter(linear.weight.T.contiguous()), linear.bias
-        cell = torch.tensor(background_cell(shape, background))
-        self.register_buffer("background", cell, persistent=False)
+        cell = background_cell(shape, background)
+        self.register_buffer("background", torch.tensor(cell), persistent=False)
+        self.structure = cell if shape[0] % size or shape[1] % size else []
+        """What fills an overhang, as plain values, so that agents that differ are not stacked."""
 
     def forward(self, observations: Tensor | Patches) -> Tensor:
         """`[..., batch, row, column, channel]` to tokens, `[..., batch, token, C]`."""

@@ -28,6 +28,7 @@ from rllib_models.networks.metering import (
 )
 from rllib_models.networks.policy import Policy
 from rllib_models.networks.size_settings import resized, size_settings, to_lower
+from rllib_models.networks.team import remembered
 
 MODEST = 4096
 """With a larger setting, a single operation could take gigabytes before the meter sees it."""
@@ -50,6 +51,8 @@ class Footprint(NamedTuple):
     """The whole team's activations for one step, in its recurrent cores and its channel."""
     state: int
     """What the team carries from one step of a game to the next, and draws for that step."""
+    remembered: int = 0
+    """The part of that which replay keeps for each step."""
 
 
 _measured: dict[tuple[Any, ...], Footprint] = {}
@@ -131,26 +134,27 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
 
     plain = _per_sample(meter, encode)
     encoding = _per_sample(meter, encode, _tabulated_bytes) if tabulates else plain
-    deciding, core, state = _per_sample(meter, decide), 0, 0
+    deciding, core, state, kept = _per_sample(meter, decide), 0, 0, 0
     if policy.core and agent.shape == longest.shape:  # The largest figures stand for the team.
         teams = [_of_team(blueprint, policy, n, meter) for n in range(1, min(team_size, 3) + 1)]
-        passes, state = (_extrapolate(x, 1, team_size) for x in zip(*teams, strict=True))
+        passes, state, kept = (_extrapolate(x, 1, team_size) for x in zip(*teams, strict=True))
         core = max(0, passes - team_size * (plain + deciding))
     if torch.get_default_device().type == "cpu":
         check_stacking(str(blueprint.encoder), policy)
         if blueprint.channel and blueprint.imported and team_size > 1:
             check_channel(blueprint.model_copy(update={"agents": (longest,)}))
-    return Footprint(weight_bytes(policy), encoding, deciding, core, state)
+    return Footprint(weight_bytes(policy), encoding, deciding, core, state, kept)
 
 
-def _of_team(blueprint: Blueprint, policy: Policy, size: int, meter: Meter) -> tuple[int, int]:
-    """The activations and the state of one step, for `size` agents that all use `policy`."""
+def _of_team(blueprint: Blueprint, policy: Policy, size: int, meter: Meter) -> tuple[int, ...]:
+    """One step's `core`, `state` and `remembered`, for `size` agents that all use `policy`."""
     agent = blueprint.agents[0]
     team = blueprint.model_copy(update={"agents": (agent,) * size})
     network = team.connect({agent.policy: policy})
     steps, memory = blank_inputs(network, 1, 1)
     state = bytes_of(*steps.draws.values(), *memory.values())
-    return _per_sample(meter, lambda batch: network(*blank_inputs(network, 1, batch))), state
+    passes = _per_sample(meter, lambda batch: network(*blank_inputs(network, 1, batch)))
+    return passes, state, bytes_of(*remembered(memory).values())
 
 
 def _per_sample(

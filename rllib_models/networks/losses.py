@@ -54,3 +54,8 @@ def clipped_surrogate_loss(log_ratio: Tensor, advantages: Tensor, clip: float) -
     """Equation 7 of Schulman et al. (2017), negated. All have one shape."""
     ratio = log_ratio.exp()
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def agent_means(x: Tensor, alive: Tensor) -> Tensor:
+    """Each agent's own mean over the steps in which it acted: `[time, env, agent]` to `[agent]`."""
+    return x.where(alive, 0).sum((0, 1)) / alive.sum((0, 1)).clamp(min=1)

@@ -1,7 +1,7 @@
 """One agent's networks, and several agents' computed together."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from collectgame.settings import UsageError
 from rllib_models.networks.channel import Channel
 from rllib_models.networks.encoder import Encoder, Encoding, encode
 from rllib_models.networks.heads import ActionHead, masked
@@ -22,14 +23,29 @@ ROWS_AT_ONCE = 1024
 """Beyond this many, a layer's activations leave the processor's cache and stacking stops paying."""
 
 
+class Encoded(NamedTuple):
+    """Steps that a team with memory has already been run over, in place of their observations."""
+
+    features: Callable[["Cohort"], Tensor]
+
+    def float(self) -> Tensor:
+        raise UsageError(
+            "A team with memory acts on more than the present observation, so a batch holds none. "
+            "Pass batch.o_t or batch.o_tpn as it is to `online` or `target`."
+        )
+
+
 class Masked(NamedTuple):
     """Observations with their legal actions. A cohort gives the others the lowest preference."""
 
-    observations: Tensor | Bits
+    observations: Tensor | Bits | Encoded
     legal: Tensor
 
     def float(self) -> Tensor:
         return self.observations.float()
+
+
+Observed = Tensor | Bits | Encoded | Masked
 
 
 class Policy(nn.Module):
@@ -106,7 +122,7 @@ class Cohort:
         self._reads_packed = all(declares(p.encoder, "reads_packed") for p in distinct)
         self._modes = Modes(*distinct)
 
-    def __call__(self, observations: Tensor | Bits | Masked, *inputs: Tensor) -> Tensor:
+    def __call__(self, observations: Observed, *inputs: Tensor) -> Tensor:
         """As `Policy.forward`, giving `[policy, batch, action]`."""
         return self.prefer(self.encode(observations).features, observations, *inputs)
 
@@ -118,10 +134,11 @@ class Cohort:
         legal = observations.legal
         return masked(outputs, legal if outputs.ndim == legal.ndim else legal.unsqueeze(-2))
 
-    def encode(self, observations: Tensor | Bits | Masked) -> Encoding:
-        given = self.scaled(
-            observations.observations if type(observations) is Masked else observations
-        )
+    def encode(self, observations: Observed) -> Encoding:
+        seen = observations.observations if type(observations) is Masked else observations
+        if type(seen) is Encoded:
+            return Encoding(seen.features(self))
+        given = self.scaled(seen)
         return self.encoder(given if self._reads_packed else given.float())
 
     def scaled(self, observations: Any) -> Any:

@@ -1,7 +1,7 @@
 """The relay of Park (2023): one policy in two parts, with the gate between them.
 
 A GRU reads the noisy observation o and sends a message h, which gets noise of the same scale. The
-head acts on g = σ · h + (1 − σ) · ô.
+head acts on g = σ · h + (1 − σ) · ô. Park's "interpolation value" is the weight of ô, 1 − σ.
 """
 
 import math
@@ -39,7 +39,7 @@ class Relay(Channel):
     settings_class: ClassVar[type[Settings]] = RelaySettings
     sends_observations = True
     measures = ("gate", "interpolation_value")
-    conditions = ("noise",)
+    conditions = ("noise", "observation_noise", "message_noise", "fault_rate", "fault_noise")
 
     def __init__(self, features: int, observation_size: int, **values: Any) -> None:
         super().__init__()
@@ -57,5 +57,5 @@ class Relay(Channel):
         # reads ô, which is in its hands in every mode.
         o_hat = self.project(o)
         sigma = self.gate(o_hat)
-        exchange.note(gate=sigma[..., 0], interpolation_value=1 + sigma[..., 0])
+        exchange.note(gate=sigma[..., 0], interpolation_value=1 - sigma[..., 0])
         return mix(sigma, h, o_hat), state

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from collectgame.settings import Settings
 from rllib_models.networks.channel import Channel, Exchange
-from rllib_models.networks.gate import GateForm, make_gate, mix
+from rllib_models.networks.gate import GateForm, PairGate, make_gate, mix
 from rllib_models.networks.stacking import is_linear
 
 
 class TarMACSettings(Settings):
     message: Literal["obs", "hidden", "gated", "none"] = "gated"
-    gate: GateForm = "state"
+    gate: Literal[GateForm, "pair"] = "state"
     rounds: PositiveInt = 1
     state_size: PositiveInt = 64
     key_size: PositiveInt = 16
@@ -47,7 +47,12 @@ class TarMAC(Channel):
         self.query = nn.Linear(size, settings.key_size)
         self.message = _carrier(size, self.message_size)
         self.project = _carrier(observation_size, self.message_size)
-        self.gate = make_gate(settings.message, settings.gate, size)
+        self.gates_pairs = settings.message == "gated" and settings.gate == "pair"
+        self.gate: nn.Module = (
+            PairGate(size, self.message_size)
+            if self.gates_pairs
+            else make_gate(settings.message, settings.gate, size)
+        )
         if settings.rounds > 1:
             self.rethink = nn.Linear(size + settings.value_size, size)
 
@@ -69,22 +74,44 @@ class TarMAC(Channel):
         """One round, giving each receiver's weighted sum of values."""
         # Bounded, so that a sender cannot outgrow the noise.
         h, o = exchange.send(_tanh(self.message(state))), exchange.observations
-        sigma, query = self.gate(state), self.query(state) * self.sizes[0] ** -0.5
+        each = state.shape[0], -1, -1, -1
+        if self.gates_pairs:
+            o_hat = self.project(o.expand(each))
+            sigma = self._gate_pairs(state, h, o_hat, exchange)
+            return self._weigh(state, mix(sigma, h, o_hat), exchange)
+        sigma = self.gate(state)
         exchange.note(gate=sigma.squeeze(-1))
         if not is_linear(self.project):
-            o_hat = self.project(o.expand(state.shape[0], -1, -1, -1))
-            key, value = mix(sigma.unsqueeze(-1), h, o_hat).split_with_sizes(self.sizes, -1)
-            weights = exchange.attend((query.unsqueeze(-2) * key).sum(-1))
-            return (weights.unsqueeze(-1) * value).sum(-2)
+            o_hat = self.project(o.expand(each))
+            return self._weigh(state, mix(sigma.unsqueeze(-1), h, o_hat), exchange)
 
         # The projection and the mix are linear, so they can come after the sums over senders. The
         # projection's bias adds the same to every score, which the softmax ignores.
         h_key, h_value = h.split_with_sizes(self.sizes, -1)
+        query = self._query(state)
         probe = query @ self.project.weight[:, : self.sizes[0]]
         weights = exchange.attend(mix(sigma, _by_env(query, h_key.mT), _by_env(probe, o.mT)))
         o_value = self.project(_by_env(weights, o))[..., self.sizes[0] :]
         o_value = o_value * exchange.arrived.any(-1, keepdim=True)
         return mix(sigma, _by_env(weights, h_value), o_value)
+
+    def _query(self, state: Tensor) -> Tensor:
+        return self.query(state) * self.sizes[0] ** -0.5
+
+    def _weigh(self, state: Tensor, g: Tensor, exchange: Exchange) -> Tensor:
+        """The sum of the values in `g`, `[receiver, env, sender, entry]`, weighed by their keys."""
+        key, value = g.split_with_sizes(self.sizes, -1)
+        weights = exchange.attend((self._query(state).unsqueeze(-2) * key).sum(-1))
+        return (weights.unsqueeze(-1) * value).sum(-2)
+
+    def _gate_pairs(self, state: Tensor, h: Tensor, o_hat: Tensor, exchange: Exchange) -> Tensor:
+        """`[receiver, env, sender, 1]`. Noted as "gate" is its mean over what a receiver got."""
+        arrived = exchange.arrived
+        own = torch.eye(arrived.shape[0], device=arrived.device)[:, None].expand_as(arrived)
+        sigma = self.gate(state, h.expand_as(o_hat), o_hat, own.to(h.dtype).unsqueeze(-1))
+        pairs, counted = sigma.squeeze(-1), own.maximum(arrived.float())  # It is never empty.
+        exchange.note(pair_gate=pairs, gate=(pairs * counted).sum(-1) / counted.sum(-1))
+        return sigma
 
     def _remember(self, features: Tensor, state: Tensor, heard: Tensor | None) -> Tensor:
         """`nn.GRUCell`, on the features beside what was heard."""

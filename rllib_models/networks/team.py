@@ -18,6 +18,7 @@ from rllib_models.networks.heads import masked
 from rllib_models.networks.policy import Cohort, Policy, cohorts_of
 from rllib_models.networks.promises import Modes, declares
 from rllib_models.networks.stacking import is_pure, stack
+from rllib_models.ops.bits import Bits
 
 
 class TeamPass(NamedTuple):
@@ -71,6 +72,11 @@ class TeamPass(NamedTuple):
         return [y for c, x in pairs for y in ([x] * c.size if x is None else c.unfold(x).unbind())]
 
 
+def remembered(memory: Tensors) -> Tensors:
+    """A team's memory in a fixed order, without the observations that are on their way."""
+    return {name: memory[name] for name in sorted(memory) if name != "observations"}
+
+
 class TeamNetwork(nn.Module):
     """`policies` has one entry for each agent. Agents that share weights hold the same object."""
 
@@ -78,7 +84,11 @@ class TeamNetwork(nn.Module):
     """If not, each pass stacks the weights anew, and nothing done to them can go unnoticed."""
 
     def __init__(
-        self, policies: Sequence[Policy], sides: Sequence[int], conditions: Conditions
+        self,
+        policies: Sequence[Policy],
+        names: Sequence[str],
+        sides: Sequence[int],
+        conditions: Conditions,
     ) -> None:
         super().__init__()
         self.policies = list(policies)
@@ -86,7 +96,7 @@ class TeamNetwork(nn.Module):
         self.link = None
         if (channel := policies[0].core) and channel.message_size:
             longest = max(math.prod(policy.shape) for policy in policies)
-            self.link = Link(channel, conditions, sides, longest)
+            self.link = Link(channel, conditions, names, sides, longest)
         self.restack()
 
     def restack(self) -> None:
@@ -133,25 +143,41 @@ class TeamNetwork(nn.Module):
         return self.link.draw(num_envs, rng, positions) if self.link else {}
 
     def forward(self, steps: Steps, memory: Tensors) -> TeamPass:
-        observations = steps.observations.flatten(0, 1).transpose(0, 1)
-        size = observations.shape[1]
-        cohorts = self.cohorts(size if isinstance(size, int) else 1)  # Export leaves it open.
+        encoded = self.encode(steps, memory)
+        cohorts = encoded.cohorts
+        outputs = [c.head(x) for c, x in zip(cohorts, encoded.features, strict=True)]
+        if steps.masks:
+            legal = steps.masks["legal"].flatten(0, 1).transpose(0, 1)
+            outputs = [masked(x, c.fold(legal)) for c, x in zip(cohorts, outputs, strict=True)]
+        return encoded._replace(outputs=outputs)
+
+    def encode(self, steps: Steps, memory: Tensors) -> TeamPass:
+        """The pass as far as the heads, with no `outputs`."""
+        observations, cohorts = self._by_cohort(steps.observations)
         features, attentions = zip(*(c.encode(c.fold(observations)) for c in cohorts), strict=True)
         exchange, next_memory = None, memory
         if memory:
-            exchange = Exchange(self.link, self._as_sent(steps, cohorts, observations), memory)
+            sent = steps._replace(observations=self.as_sent(steps.observations))
+            exchange = Exchange(self.link, sent, memory)
             own = [c.unfold(x) for c, x in zip(cohorts, features, strict=True)]
             read, state = self._talk(own, steps, memory["state"], exchange)
             next_memory = {"state": state} | exchange.finish()
             parts = read.split_with_sizes([c.size for c in cohorts]) if cohorts[1:] else [read]
             features = tuple(c.head_input(x) for c, x in zip(cohorts, parts, strict=True))
-        outputs = [c.head(x) for c, x in zip(cohorts, features, strict=True)]
-        if steps.masks:
-            legal = steps.masks["legal"].flatten(0, 1).transpose(0, 1)
-            outputs = [masked(x, c.fold(legal)) for c, x in zip(cohorts, outputs, strict=True)]
-        return TeamPass(
-            steps, memory, next_memory, cohorts, features, outputs, attentions, exchange
-        )
+        return TeamPass(steps, memory, next_memory, cohorts, features, [], attentions, exchange)
+
+    def as_sent(self, observations: Any) -> Tensor:
+        """`[time, env, agent, entry]`: an observation travels as its sender's encoder gets it."""
+        size = self.link.observation_size if self.link else 0
+        if not size:
+            return observations
+        if all(policy.scaler is None for policy in self.policies):
+            return observations.float().reshape(*observations.shape[:3], size)
+        own, cohorts = self._by_cohort(observations)
+        flat = (c.unfold(c.scaled(c.fold(own))).float() for c in cohorts)
+        flat = (x.reshape(*x.shape[:2], -1) for x in flat)
+        sent = torch.cat([F.pad(x, (0, size - x.shape[-1])) for x in flat]).transpose(0, 1)
+        return sent.reshape(*observations.shape[:3], size)
 
     def without_gradients(self, ours: bool = True) -> Any:
         """Inference mode is quicker, but what a user's code kept from it could never be trained."""
@@ -165,15 +191,11 @@ class TeamNetwork(nn.Module):
     def _responds(policy: Policy) -> bool:
         return policy.core is None or declares(policy.core, "responds")
 
-    def _as_sent(self, steps: Steps, cohorts: list[Cohort], observations: Tensor) -> Steps:
-        """An observation travels as its sender's encoder gets it."""
-        size = self.link.observation_size if self.link else 0
-        if not size or all(cohort.scaler is None for cohort in cohorts):
-            return steps
-        flat = (c.unfold(c.scaled(c.fold(observations))).float() for c in cohorts)
-        flat = (x.reshape(*x.shape[:2], -1) for x in flat)
-        sent = torch.cat([F.pad(x, (0, size - x.shape[-1])) for x in flat]).transpose(0, 1)
-        return steps._replace(observations=sent.reshape(steps.observations.shape))
+    def _by_cohort(self, observations: Tensor | Bits) -> tuple[Any, list[Cohort]]:
+        """From `[time, env, agent, ...]`, `[agent, batch, ...]` and the cohorts to read that."""
+        own = observations.reshape(-1, *observations.shape[2:]).transpose(0, 1)
+        size = own.shape[1]
+        return own, self.cohorts(size if isinstance(size, int) else 1)  # Export leaves it open.
 
     def _talk(
         self, features: list[Tensor], steps: Steps, state: Tensor, exchange: Exchange

@@ -28,6 +28,14 @@ class Bits:
     def __getitem__(self, index: Any) -> Self:
         return replace(self, words=self.words[index])
 
+    def reshape(self, *shape: int) -> Self:
+        """As a tensor's. Only the axes before those of one observation may change."""
+        leading = shape[: len(shape) - self.low.ndim]
+        return replace(self, words=self.words.reshape(*leading, self.words.shape[-1]))
+
+    def transpose(self, first: int, second: int) -> Self:
+        return replace(self, words=np.ascontiguousarray(self.words.swapaxes(first, second)))
+
     def float(self) -> Tensor:
         bits = np.unpackbits(self.words.view(np.uint8), -1, self.low.size, bitorder="little")
         entries = bits.view(self.low.dtype).reshape(self.shape) + self.low

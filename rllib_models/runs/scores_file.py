@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from collectgame.credentials import masked
 from collectgame.settings import Settings, UsageError, located
@@ -19,6 +21,8 @@ FORMAT = 2
 SUFFIX = ".scores.json"
 CURVE_POINTS = 40
 KEPT_CURVES = re.compile(r"(evaluation/)?env_runners/[^/]+_mean|learners/[^/]+|time_total_s")
+
+Curves = dict[str, list[float | None]]
 
 
 class Score(Settings):
@@ -50,6 +54,24 @@ class Score(Settings):
         return self
 
 
+class CrossPlay(Settings):
+    """One team's row of a cross-play matrix. The terms are those of a `Score`."""
+
+    episodes: int
+    seed: int
+    epsilon: float
+    explore: bool
+    overrides: dict[str, Any]
+    swapped: list[str]
+    """The agents that were taken from the other team."""
+    returns: dict[str, float]
+    """The mean return with each team, itself included, by that trial's `key`."""
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"returns", "overrides"}) | self.overrides
+
+
 class Trial(Settings):
     """One trial after a number of steps."""
 
@@ -71,9 +93,30 @@ class Trial(Settings):
     """Of the whole team, counting shared weights once."""
     seconds: float | None = None
     scores: list[Score] = Field(default_factory=list)
+    cross_play: list[CrossPlay] = Field(default_factory=list)
     curve_steps: list[int] = Field(default_factory=list)
-    curves: dict[str, list[float | None]] = Field(default_factory=dict)
+    curves: Curves = Field(default_factory=dict)
     """For each result key, its value at each of `curve_steps`."""
+
+    @field_validator("curves")
+    @classmethod
+    def _correct_interpolation_value(cls, curves: Curves) -> Curves:
+        """It is 1 − σ. Version 0.1.0 logged 1 + σ, and a run that was resumed since holds both."""
+
+        def corrected(value: float | None, sigma: float | None) -> float | None:
+            if value is None or sigma is None:
+                return value
+            # Scores files round both to five digits.
+            logged_as_sum = math.isclose(value - sigma, 1, abs_tol=2e-4 * (1 + abs(sigma)))
+            return 1 - sigma if logged_as_sum else value
+
+        curves = dict(curves)
+        for key, values in curves.items():
+            owner, _, name = key.rpartition("/")
+            gates = curves.get(f"{owner}/gate", [])
+            if name == "interpolation_value" and len(gates) == len(values):
+                curves[key] = list(map(corrected, values, gates))
+        return curves
 
     @model_validator(mode="after")
     def _check_curves(self) -> Self:
@@ -81,6 +124,19 @@ class Trial(Settings):
             if len(values) != len(self.curve_steps):
                 raise ValueError(f"the curve {key!r} must have a value for each of curve_steps.")
         return self
+
+    @model_validator(mode="after")
+    def _check_cross_play(self) -> Self:
+        if any(self.key not in row.returns for row in self.cross_play):
+            raise ValueError(
+                f"each row of cross_play must have the trial's own return, {self.key}."
+            )
+        return self
+
+    @property
+    def key(self) -> str:
+        """Names this very team: the trial, and how far it had trained."""
+        return f"{self.id}@{self.steps}"
 
     @property
     def title(self) -> str:
@@ -96,11 +152,12 @@ class Trial(Settings):
         reported = np.isfinite(values)
         return np.array(self.curve_steps)[reported], values[reported]
 
-    def with_scores(self, scores: list[Score]) -> Self:
+    def with_scores(self, scores: Sequence[Score], cross_play: Sequence[CrossPlay] = ()) -> Self:
         """These scores too, in place of any on the same terms. Fresh ones displace training's."""
         merged = list({canonical(s.terms): s for s in (*self.scores, *scores)}.values())
         fresh = [score for score in merged if score.source == "evaluation"]
-        return self.model_copy(update={"scores": fresh or merged})
+        rows = {canonical([r.terms, sorted(r.returns)]): r for r in (*self.cross_play, *cross_play)}
+        return self.model_copy(update={"scores": fresh or merged, "cross_play": [*rows.values()]})
 
     def thinned(self) -> Self:
         """Only the main curves, with their ends as they are and means of neighbours between."""
@@ -142,7 +199,7 @@ def write_file(trial: Trial, folder: Path) -> Path:
     words = re.sub(r"[^\w=.+-]+", "_", f"{trial.experiment}_{trial.name}", flags=re.ASCII)
     path = folder / f"{words[:100].strip('_.-')}_{trial.steps}_{trial.id}{SUFFIX}"
     if path.exists():
-        trial = read_file(Location.at(path)).with_scores(trial.scores)
+        trial = read_file(Location.at(path)).with_scores(trial.scores, trial.cross_play)
     values = trial.thinned().model_dump(mode="json")
     # A line for each field keeps the file small and its changes readable.
     lines = (f'"{k}": {json.dumps(v, separators=(",", ":"))}' for k, v in values.items())

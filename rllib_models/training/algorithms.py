@@ -36,7 +36,7 @@ class TeamIQN(TeamAlgorithm):
 
 
 class TeamPPO(TeamAlgorithm):
-    """Proximal policy optimization for feed-forward, recurrent and talking teams."""
+    """Proximal policy optimization, with a critic for each agent."""
 
     name, config_class = "TeamPPO", TeamPPOConfig
 

@@ -121,7 +121,7 @@ class TeamConfig(AlgorithmConfig):
         self.algorithm.check(self.settings)
         if evaluation := self.get_evaluation_config_object():
             refuse_what_has_no_effect(self)
-            self._check_delay(blueprint)
+            self._check_sequence_length(blueprint)
             self.settings_class.parse(evaluation.given_settings(), "evaluation_config")
             with closing(evaluation.make_games(1)) as game:
                 if parts := blueprint.differences(evaluation.design(game)):
@@ -170,15 +170,15 @@ class TeamConfig(AlgorithmConfig):
 
     def check_restorable(self, trained: Blueprint) -> None:
         with closing(self.make_games(1)) as game:
-            if parts := self.design(game).differences(trained):
-                unscaled = not any(agent.scaled for agent in trained.agents)
-                scales = any(agent.scaled for agent in self.design(game).agents)
-                raise UsageError(
-                    f"restore: the checkpoint's team differs in its {' and '.join(parts)}. "
-                    "Use the model, head and observations of its training."
-                    + " It needs model.scale_observations: false."
-                    * (unscaled and scales)
-                )
+            blueprint = self.design(game)
+        if parts := blueprint.differences(trained):
+            remedy = "Use the model, head and observations of its training."
+            scales, scaled = (any(a.scaled for a in b.agents) for b in (blueprint, trained))
+            if scales and not scaled:
+                remedy += " It needs model.scale_observations: false."
+            raise UsageError(
+                f"restore: the checkpoint's team differs in its {' and '.join(parts)}. {remedy}"
+            )
 
     def _unknown(self, name: str) -> UsageError:
         """A name that RLlib has had is not taken for a misspelling of one of ours."""
@@ -188,13 +188,22 @@ class TeamConfig(AlgorithmConfig):
             hint = old_keys.hint("config", name, sorted(self.keys_in_effect()))
         return UsageError(f"{self.algo_class.__name__} has no setting {name!r}. {hint}")
 
-    def _check_delay(self, blueprint: Blueprint) -> None:
-        channel, length = blueprint.channel, self.settings.rollout_fragment_length
-        delay = channel.conditions.delay if channel else 0
-        if channel and channel.settings.get("message") not in ("obs", "none") and delay >= length:
+    def _check_sequence_length(self, blueprint: Blueprint) -> None:
+        channel, setting = blueprint.channel, self.settings.sequence_setting
+        length = getattr(self.settings, setting)
+        if channel is None:
+            default = self.settings_class.model_fields[setting].default
+            if setting == "replay_sequence_length" and length not in (1, default):
+                raise UsageError(
+                    f"{setting} has no effect in a team without a channel, which replays single "
+                    "steps. Remove it, or give the team memory with custom_model: tarmac."
+                )
+            return
+        delay = channel.conditions.delay
+        if channel.settings.get("message") not in ("obs", "none") and delay >= length:
             raise UsageError(
                 f"With delay={delay}, no message arrives within a training sequence of "
-                f"{length} steps, so senders would never learn. Raise rollout_fragment_length."
+                f"{length} steps, so senders would never learn. Raise {setting}."
             )
 
     def make_games(self, num_envs: int) -> BatchedGame:

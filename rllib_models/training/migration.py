@@ -53,7 +53,12 @@ def todays_config(config: Any) -> Any:
     if not isinstance(config, dict) or "class" not in config or "guessed_sides" in config:
         return config
     model = config["_model_config"] | {"scale_observations": False}
-    return config | {"_model_config": model, "sides": None if config["env"] in OWN_GAMES else "one"}
+    return config | {"_model_config": model, "sides": format_1_sides(config["env"])}
+
+
+def format_1_sides(env: str) -> str | None:
+    """Format 1 had no setting for them, and took all the agents of a user's game for one side."""
+    return None if env in OWN_GAMES else "one"
 
 
 def _migrated(state: dict[str, Any], learner: Any) -> dict[str, Any]:

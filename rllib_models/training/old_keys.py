@@ -79,6 +79,10 @@ CODE = "It would name Python code, which a file does only in `env` and `callback
 OFFLINE = "Recording episodes and learning from recorded ones are not supported. Remove it."
 _EPSILON = "Set `epsilon` to a schedule, such as [[0, 1.0], [10000, 0.05]]."
 _ONE_MODEL = "Use `model`, which shapes the actor and the critics alike."
+_SEQUENCES = (
+    "Remove it, or set config.replay_sequence_length for a team with a channel, under TeamDQN or "
+    "TeamIQN."
+)
 _WRAP = "Register a wrapped game in a module that `imports` names"
 _REMEDIES = {
     "experiment": {
@@ -107,6 +111,7 @@ _REMEDIES = {
         "noisy sigma0 soft_q softmax_temp parameter_noise": "Q-learning explores by `epsilon` "
         "alone. Remove it.",
         "exploration_fraction exploration_*_eps schedule_max_timesteps": _EPSILON,
+        "replay_sequence_length": _SEQUENCES,
         "adam_epsilon": "Adam always uses 1e-8. Remove it.",
         "opt_type decay momentum": "Stock algorithms always use Adam. A Team algorithm takes "
         "`optimizer: rmsprop`.",
@@ -128,7 +133,10 @@ _REMEDIES = {
         "gymnasium.wrappers.AtariPreprocessing.",
         "custom_action_dist": CODE,
     },
-    "replay_buffer_config": {"prioritized_replay": "Choose the buffer by its `type`."},
+    "replay_buffer_config": {
+        "prioritized_replay": "Choose the buffer by its `type`.",
+        "replay_sequence_length": _SEQUENCES,
+    },
 }
 
 

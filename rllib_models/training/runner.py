@@ -32,12 +32,9 @@ class TeamRunner(EnvRunner, Checkpointable):
         blueprint, policies = policies_of(self.module)
         pack_policies(policies.values())
         self.agents = [agent.name for agent in blueprint.agents]
-        team, identity = (
-            (blueprint, blueprint.connect(policies)),
-            (worker_index, int(config.in_evaluation)),
-        )
+        network, identity = blueprint.connect(policies), (worker_index, int(config.in_evaluation))
         self.sampler = Sampler(
-            config.algorithm, config.settings, config.make_games, *team, identity
+            config.algorithm, config.settings, config.make_games, blueprint, network, identity
         )
 
     def share(self, module: Any, network: TeamNetwork) -> None:

@@ -28,9 +28,10 @@ from rllib_models.training.algorithms import TEAM_ALGORITHMS
 from rllib_models.training.stock_modules import StockModule, StockTeam, note_progress
 from rllib_models.training.stock_returns import log_return, report_own_return
 
+_USE_OURS = "Train it with TeamPPO or TeamDQN."
 _COMING_AND_GOING = (
     "agents of {} arrive late, sit out or return, which RLlib's own algorithms cannot follow. "
-    "Train it with TeamPPO or TeamDQN."
+    + _USE_OURS
 )
 
 
@@ -139,10 +140,6 @@ def team_config(run: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         )
     config = dict(settings)
     head = Head.parse({"kind": run.lower(), "hiddens": config.pop("hiddens", (128,))})
-    if config.get("num_atoms", 1) > 1:
-        raise UsageError("config.num_atoms: our DQN head has no atoms. Use run: TeamIQN.")
-    if config.get("normalize_actions") is False:
-        raise UsageError("config.normalize_actions: a saved team always does. Remove it.")
     with closing(make_games(config["env"], config.get("env_config", {}), 1)) as game:
         spec = _spec(game, config.pop("model", {}), head)
     return config | {
@@ -159,7 +156,7 @@ def _spec(game: BatchedGame, model: Mapping[str, Any], head: Head) -> MultiRLMod
     if is_channel(name := str(model.get("custom_model"))):
         raise UsageError(
             f"model.custom_model: {name} needs whole sequences of the whole team, which stock "
-            "RLlib shuffles apart. Train it with TeamPPO."
+            f"RLlib shuffles apart. {_USE_OURS}"
         )
     blueprint, env = design_team(game, model, head), ParallelGame(game)
     about = {"game": saved.Game.of(game), "model": model, "forms": None, "sides": None}
@@ -184,12 +181,12 @@ def _spec(game: BatchedGame, model: Mapping[str, Any], head: Head) -> MultiRLMod
 
 
 def _check_playable(game: BatchedGame) -> None:
-    play, remedy = random_play(game.name, game.settings), "Train it with TeamPPO or TeamDQN."
+    play = random_play(game.name, game.settings)
     if not play.steady:
         raise UsageError(f"run: the {_COMING_AND_GOING.format(game.name)}")
     if play.forms.masked:
         raise UsageError(
-            f"run: {game.name} has action masks, which RLlib's own algorithms ignore. {remedy}"
+            f"run: {game.name} has action masks, which RLlib's own algorithms ignore. {_USE_OURS}"
         )
     if any(isinstance(space, MultiDiscrete) for space in game.action_spaces.values()):
-        raise UsageError(f"run: the actions of {game.name} have several parts. {remedy}")
+        raise UsageError(f"run: the actions of {game.name} have several parts. {_USE_OURS}")

@@ -94,6 +94,10 @@ def test_reading_alone_reports_every_experiment(tmp_path):
     "text",
     [
         "x: {rn: PPO, env: CartPole-v1}",
+        "x: {run: 'rllib_models:PPOLearner', env: Pendulum-v1, config: {"
+        "evaluation_config: {env_config: {wind: 1}}}}",
+        "x: {run: TeamDQN, env: collect_v0, config: {replay_sequence_length: 20, "
+        "model: {custom_model: tarmak}}}",
         "x: {run: PPO, env: Mine-v0, imports: [no_such_module]}",
         "x: {run: PPO, env: CartPole-v1, scheduler: ash, scheduler_config: {max_t: 5}}",
         "x: {run: PPO, env: CartPole-v1, search_alg: optuna, config: {lr: {uniform: [2, 1]}}}",

@@ -79,6 +79,12 @@ def test_a_key_that_asks_for_nothing_is_passed_over(head, idle):
         (f"{PPO}, checkpoint_freq: -1", "x: checkpoint_freq: -1"),
         (f"{PPO}, upload_dir: elsewhere", "'upload_dir' is gone.*storage_path"),
         (f"{PPO}, stop: {{info/num_steps_trained: 9}}", "gone"),
+        (f"{DQN}, config: {{replay_sequence_length: 20}}", "no effect in DQN.*under TeamDQN"),
+        (
+            f"{TEAM}, config: {{replay_buffer_config: {{replay_sequence_length: 20}}}}",
+            "set config.replay_sequence_length",
+        ),
+        ("run: R2D2, env: CartPole-v1", "R2D2 is gone.*TeamDQN.*message: none"),
         ("run: DDPPO, env: CartPole-v1", "DDPPO is gone"),
         ("run: PPO, env: ALE/Breakout-v5", "`imports`"),
     ],
@@ -93,6 +99,9 @@ def test_an_old_key_is_refused_under_the_files_name_for_it_without_a_guess(text,
 def test_old_spellings_take_effect():
     assert configured(f"{PPO}, config: {{sample_batch_size: 200}}").rollout_fragment_length == 200
     assert configured(f"{SAC}, config: {{train_batch_size: 77}}").total_train_batch_size == 77
+    for unset in ("null", "-1"):
+        config = configured(f"{TEAM}, config: {{replay_sequence_length: {unset}}}")
+        assert config.settings.replay_sequence_length == 10
     assert configured(f"{TEAM}, config: {{lr: '0.002'}}").settings.lr == ((0, 0.002),)
     assert configured(f"{PPO}, config: {{lr: '2e-3', use_critic: no}}").lr == 0.002
     nested = configured(f"{PPO}, config: {{evaluation_config: {{num_envs_per_worker: 3}}}}")

@@ -106,6 +106,12 @@ def test_a_side_trains_against_a_saved_team_and_keeps_it(trained, tmp_path):
     assert str(tmp_path).encode() not in hunter.path.read_bytes()
 
 
+def test_a_model_need_fit_only_the_agents_that_train():
+    params = {"run": "TeamPPO", "env": "tracking_v0", "policies_to_train": ["camera_0"]}
+    written = defaults.written_out(params | {"model": {"custom_model": "relay"}})
+    assert written["model"]["custom_model"] == "relay"
+
+
 def test_a_run_that_began_with_all_on_one_side_goes_on_so(trained, monkeypatch):
     """As those of 0.1.0 did, without saying so."""
     written_out = defaults.written_out

@@ -53,7 +53,7 @@ def test_they_work_as_ours_do(in_process, train, rllib, tmp_path, run, config):
         ("tests.variants:Munchausen", {"n_step": 3}, "n_step"),
         ("tests.variants:Same", {}, "not a subclass of rllib_models.DQNLearner"),
         ("tests.variants:Missing", {}, "Missing"),
-        ("TeamDQN", model("CommNet"), "Train it with run: TeamPPO"),
+        ("TeamDQN", model("CommNet", delay=10), "Raise replay_sequence_length"),
     ],
 )
 def test_a_mistake_with_them_is_named(train, run, config, message):

@@ -118,7 +118,7 @@ def test_callbacks_may_report_results_of_their_own():
         (f"{DQN}, config: {{replay_buffer_config: {{capcity: 1}}}}", "Did you mean 'capacity'"),
         ("run: DQN, env: Pendulum-v1", "DQN.*discrete"),
         (f"{TEAM}, config: {{model: {{custom_model: eda4}}}}", "Did you mean 'eda3'"),
-        (f"{TEAM}, config: {{model: {{custom_model: tarmac}}}}", "TeamPPO"),
+        (f"{TEAM}, config: {{replay_sequence_length: 20}}", "no effect.*without a channel"),
         ("run: PPO, env: tracking_v0, config: {model: {custom_model: tarmac}}", "TeamPPO"),
         (f"{TEAM}, config: {{gamma: {{uniform: [0.9, 1.1]}}}}", "with gamma=1.1: .*gamma"),
         (f"{TEAM}, stop: {{training_iterations: 1}}", "stop: .*Did you mean 'training_iteration'"),

@@ -11,7 +11,8 @@ from collectgame.collect.game import CollectGame
 from collectgame.collect.map import PAPER_MAP
 from collectgame.collect.settings import CollectSettings
 from rllib_models import saved
-from rllib_models.experiment.definition import CheckpointSettings
+from rllib_models.experiment.definition import CheckpointSettings, Experiment
+from rllib_models.experiment.inputs import digests
 from rllib_models.learning.settings import DQNSettings
 from rllib_models.networks.baselines import MLPSettings
 from rllib_models.runs.locate import find_checkpoint
@@ -113,6 +114,15 @@ def test_changed_code_and_files_are_named(train, rllib, monkeypatch, file, text,
     )
     assert train(3, "--allow-changes", **keys)[0] == train(4, **keys)[0] == 0
     assert steps_of(LATEST) == 160
+
+
+def test_the_team_file_of_the_others_is_an_input(tmp_path):
+    file, found = tmp_path / "opponents.safetensors", []
+    keys = {"run": "TeamPPO", "env": "tracking_v0", "config": {"others": str(file)}}
+    for content in (b"one team", b"another"):
+        file.write_bytes(content)
+        found.append(digests(Experiment.parse("x", keys)))
+    assert found[0] != found[1]
 
 
 def test_a_spent_schedule_is_refused_with_a_way_on(train, rllib):

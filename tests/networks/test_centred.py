@@ -10,7 +10,9 @@ from torch.testing import assert_close
 from collectgame import collect_v0
 from collectgame.settings import UsageError
 from rllib_models.learning.packing import Packer
+from rllib_models.networks.eda3 import EDA3
 from rllib_models.networks.policy import Cohort
+from rllib_models.networks.stacking import stack
 from rllib_models.ops.linear import plain_torch
 from rllib_models.ops.lookup import attend_to_rows
 from tests.training.local import LocalTraining
@@ -48,7 +50,8 @@ def test_the_window_is_the_local_view_and_the_place_the_agents_cell(make_team, v
 
 
 @pytest.mark.parametrize(
-    ("model", "settings"), [("eda3", {}), ("eda3", {"depth": 2}), ("cnn", {}), ("mlp", {})]
+    ("model", "settings"),
+    [("eda3", {}), ("eda3", {"depth": 2}), ("eda3", {"patch_size": 2}), ("cnn", {}), ("mlp", {})],
 )
 def test_every_shortcut_gives_what_plain_torch_does(make_team, views, model, settings):
     (relative, _, game), team = views, make_team(model=model, centred=True, **settings)
@@ -62,6 +65,17 @@ def test_every_shortcut_gives_what_plain_torch_does(make_team, views, model, set
         plain = torch.stack([own(x.float()) for own, x in zip(policies, relative, strict=True)])
     assert_close(quick, plain, atol=1e-5, rtol=0)
     assert_close(gradients(quick), gradients(plain), atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"patch_size": 2}, {"centred": True, "window": 5, "own_channel": 0}]
+)
+def test_agents_computed_together_each_see_their_own_background_beyond_the_edge(settings):
+    encoders = [EDA3((3, 3, 2), background=(0, wall), **settings) for wall in (0, -1)]
+    grids = torch.rand(2, 4, 3, 3, 2)
+    with plain_torch():
+        alone = torch.stack([own(x).features for own, x in zip(encoders, grids, strict=True)])
+    assert_close(stack(encoders, views=False)(grids).features, alone, atol=1e-5, rtol=0)
 
 
 @given(st.integers(0, 99), st.sampled_from([(1, 8), (3, 16)]), st.integers(1, 6))
@@ -89,6 +103,16 @@ def test_place_moves_positional_attention_and_not_class_attention(make_team):
 def test_the_local_view_is_centred_already(make_team):
     teams = (make_team(env_config={"view": "local"}, centred=flag) for flag in (True, False))
     assert next(teams).blueprint == next(teams).blueprint
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [("mlp", {"background": [0] * 8}), ("eda3", {"window": 5}), ("cnn", {"own_channel": 0})],
+)
+def test_settings_that_only_the_centred_form_reads_are_refused_alone(make_team, model, settings):
+    with pytest.raises(UsageError, match=r"has no effect alone\. Set centred: true"):
+        make_team(model=model, **settings)
+    make_team(model=model, centred=False, **settings)
 
 
 def test_what_cannot_be_centred_is_refused(make_team):

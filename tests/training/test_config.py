@@ -32,7 +32,9 @@ def model(name, **settings):
         ("TeamDQN", {"rl_module_spec": RLModuleSpec()}, "rllib_models.module_spec"),
         ("TeamDQN", model("eda"), "Did you mean 'eda3'"),
         ("TeamDQN", model("eda3", patch=5), "custom_model_config.*'patch_size'"),
-        ("TeamDQN", model("tarmac"), "TeamPPO"),
+        ("TeamDQN", model("tarmac", delay=10), "delay=10.*replay_sequence_length"),
+        ("TeamIQN", {"replay_sequence_length": 20}, "no effect in a team without a channel"),
+        ("TeamPPO", {"replay_sequence_length": 20}, "has no effect in TeamPPO"),
         ("TeamDQN", model("json:loads"), "not a subclass of rllib_models.Encoder"),
         ("TeamDQN", model("tests.networks.textbook:Textbook", deep=2), "'deep'"),
         ("TeamDQN", {"model": {"use_lstm": True}}, "message: none"),
@@ -85,6 +87,12 @@ def evaluation_of(run, **settings):
 )
 def test_evaluation_explores_only_when_asked(given, explores):
     assert evaluation_of("TeamDQN", evaluation_config=given).explore == explores
+
+
+@pytest.mark.parametrize(("length", "name"), [(1, "mlp"), (10, "mlp"), (20, "tarmac")])
+def test_a_sequence_length_passes_if_it_takes_effect_or_asks_for_nothing(length, name):
+    config = evaluation_of("TeamDQN", replay_sequence_length=length, **model(name))
+    assert config.settings.replay_sequence_length == length
 
 
 def test_evaluation_can_change_the_channel_alone():

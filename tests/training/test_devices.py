@@ -17,6 +17,7 @@ CASES = {
     "IQN over a CNN": ("TeamIQN", *LOCAL, model("cnn")),
     "DQN, two blocks": ("TeamDQN", *LOCAL, model("eda3", depth=2, patch_size=2)),
     "Munchausen": (variants.Munchausen, "tracking_v0", CAMERAS, {}),
+    "DQN, TarMAC": ("TeamDQN", "tracking_v0", CAMERAS, TALKING),
     "PPO": ("TeamPPO", *LOCAL, {}),
     "PPO, continuous": ("TeamPPO", "tracking_v0", CAMERAS | {"actions": "continuous"}, {}),
     "TarMAC": ("TeamPPO", "tracking_v0", CAMERAS, TALKING),

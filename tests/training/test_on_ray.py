@@ -30,13 +30,15 @@ TALKING = {
     "train_batch_size": 40,
     "minibatch_size": 20,
 }
+RECALLING = COLLECT | {"env": TALKING["env"], "env_config": TALKING["env_config"]}
+RECALLING |= {"model": TALKING["model"]}
 SMALL = {
     "seed": 1,
     "num_envs_per_env_runner": 5,
     "rollout_fragment_length": 4,
     "min_sample_timesteps_per_iteration": 200,
 }
-KINDS = [("TeamDQN", COLLECT), ("TeamIQN", COLLECT), ("TeamPPO", TALKING)]
+KINDS = [("TeamDQN", COLLECT), ("TeamIQN", COLLECT), ("TeamPPO", TALKING), ("TeamDQN", RECALLING)]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -5,14 +5,16 @@ from hypothesis import strategies as st
 from collectgame import collect_v0, tracking_v0
 from rllib_models.learning.milestones import MOST, Milestones
 from rllib_models.learning.packing import Packer
-from rllib_models.learning.replay import Replay, Rows, Transitions
+from rllib_models.learning.replay import Replay, Rows, Sample, Transitions
 
 
 def rows(observations, alive=True, waiting=False):
     """`observations` are `[..., agent, n]`."""
     shape = observations.shape[:-1]
     flags = (np.broadcast_to(np.array(x, bool), shape) for x in (alive, waiting))
-    return Rows(observations, *flags, np.zeros((*shape, 0), bool), np.zeros((*shape[:-1], 0)))
+    return Rows(
+        observations, *flags, np.zeros((*shape, 0), bool), *[np.zeros((*shape[:-1], 0))] * 2
+    )
 
 
 ONE_AGENT = rows(np.zeros((1, 1), int))
@@ -70,7 +72,7 @@ def test_n_step_returns_follow_what_happened_through_wraps_and_losses(seed, n, l
         truth |= diary.truth
 
     batch = replay.sample(200, n, 0.5, rng)
-    columns = batch.rows, *(x[0] for x in batch[1:])
+    columns = batch.rows, *(x[0] for x in batch[1:7])
     for row, action, total, discount, next_row, *_ in zip(*columns, strict=True):
         seen, end = (replay.observations[r, 0, 0] for r in (row, next_row))
         assert action == seen % 4
@@ -111,7 +113,7 @@ def episode(alive, waiting, rewards, terminated, finished=True):
 
 def first_step(replay, n_step, groups):
     sample = replay.sample(100, n_step, 0.5, np.random.default_rng(0), np.array(groups))
-    return sample._make(x[..., list(sample.rows).index(0)].tolist() for x in sample)
+    return Sample(*(x[..., list(sample.rows).index(0)].tolist() for x in sample[:-1]))
 
 
 def test_a_return_runs_through_a_wait_to_the_agents_next_decision():
