@@ -18,6 +18,7 @@ from rllib_models.play import evaluation, loop
 from rllib_models.play.actor import Actor
 from rllib_models.runs.layout import TEAM_FILE
 from rllib_models.runs.locate import find_team
+from tests.toy_games import Mirror
 
 TRACKING = {"scenario": "4v2-9", "frame_skip": 5, "max_cycles": 12}
 
@@ -110,6 +111,19 @@ def test_the_channel_can_differ_at_evaluation(talkers):
     assert talkers.blueprint.channel.conditions.noise == 0.5
 
 
+def test_faults_can_be_set_at_evaluation(talkers):
+    struck = talkers.under({"channel": {"fault_rate": 1, "fault_senders": "camera_[12]"}})
+    (turn, *_) = next(evaluation.batches(struck, 1))
+    assert turn.decision.forward.traces["faulty"].tolist() == [[[False, True, True, False]]]
+    for channel, message in [
+        ({"fault_senders": ["camera_1"]}, "Set fault_rate too"),
+        ({"fault_rate": 1, "fault_senders": ["camera_9"]}, "no agent is called 'camera_9'"),
+        ({"fault_rate": 2}, "fault_rate: 2 is not allowed"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            talkers.under({"channel": channel})
+
+
 @pytest.mark.parametrize(
     ("terms", "message"),
     [
@@ -126,6 +140,35 @@ def test_terms_that_cannot_be_met_are_refused(collectors, terms, message):
         rllib_models.evaluate(collectors, **terms)
 
 
+def test_under_a_range_an_agent_that_acts_needs_a_position_and_one_that_left_does_not(talkers):
+    team = talkers.under({"channel": {"range": 10, "noise": 0}})
+    observations, _ = team.make_env().reset(seed=0)
+    at_origin = dict.fromkeys(team.agents[:3], (0, 0))
+    with pytest.raises(UsageError, match="where camera_3 is"):
+        team.act(observations, at_origin)
+
+    def memory_after_leaving(last_place):
+        team.reset(seed=0)
+        team.act(observations, at_origin | {"camera_3": (0, 0)})
+        team.act({agent: observations[agent] for agent in at_origin}, at_origin | last_place)
+        return team._actor.memory["state"][0, 0].tolist()
+
+    near, far = ({"camera_3": (x, 0)} for x in (0, 99))
+    assert memory_after_leaving({}) == memory_after_leaving(far) != memory_after_leaving(near)
+
+
+class HalfPlaced(Mirror):
+    def positions(self):
+        return {"left": (0, 0)}
+
+
+def test_under_a_range_a_game_must_place_every_agent_that_acts(make_team):
+    team = make_team(f"{__name__}:HalfPlaced", {}, "tarmac", "ppo")
+    assert rllib_models.evaluate(team, 1).summary()["episode_len_mean"] == 4
+    with pytest.raises(UsageError, match="where right is"):
+        rllib_models.evaluate(team, 1, overrides={"channel": {"range": 1}})
+
+
 def test_an_episode_that_never_ends_is_refused(make_team, monkeypatch):
     monkeypatch.setattr(loop, "LONGEST_EPISODE", 50)
     with pytest.raises(UsageError, match="has not ended"):
@@ -139,7 +182,15 @@ def test_playing_another_version_of_the_game_is_not_silent(collectors, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("collect-relative", 240), ("collect-local", 140), ("tracking-4v2", -520)]
+    ("name", "least"),
+    {
+        "collect-centred": 280,
+        "collect-relative": 240,
+        "collect-memory": 240,
+        "collect-local": 140,
+        "tracking-4v2": -520,
+        "tracking-4v8": -4600,
+    }.items(),
 )
 def test_the_pretrained_teams_open_and_play_well(name, least):
     team = rllib_models.load(name)

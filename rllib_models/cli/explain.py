@@ -1,14 +1,18 @@
-"""`rllib explain`: one page that shows what a team attends to, and whether to believe it."""
+"""`rllib explain`: one page that shows what a team sees and says, and who in it matters."""
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from collectgame.settings import UsageError
 from rllib_models.cli import options
-from rllib_models.cli.printing import progress_bar, quiet, say, show, show_json
+from rllib_models.cli.printing import progress_bar, quiet, say, show, show_json, show_table
+from rllib_models.imports import lasting_objects
+
+if TYPE_CHECKING:
+    from rllib_models.explain.intervals import Interval
 
 PAGE = Path("report.html")
 
@@ -54,13 +58,14 @@ def explain(
         raise UsageError(f"--out {page}: name a file that ends in .html.")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the passes are too small to share out
     with quiet(), progress_bar("Loading") as on_progress:
-        from rllib_models.explain.analysis import analyse
-        from rllib_models.explain.situations import read_situation
-        from rllib_models.play.team import load
-        from rllib_models.report.figures import figures
-        from rllib_models.report.page import write_page
-        from rllib_models.runs.locate import title_of
-        from rllib_models.storage import prepare_folder
+        with lasting_objects():
+            from rllib_models.explain.analysis import analyse
+            from rllib_models.explain.situations import read_situation
+            from rllib_models.play.team import load
+            from rllib_models.report.figures import figures
+            from rllib_models.report.page import write_page
+            from rllib_models.runs.locate import title_of
+            from rllib_models.storage import prepare_folder
 
         for place in filter(None, (page and page.parent, folder)):
             prepare_folder(place)
@@ -90,9 +95,26 @@ def explain(
     else:
         for verdict in found.verdicts.values():
             show(f"{verdict.headline}. {verdict.reason}")
+        if found.reliance:
+            _show_reliance(found.reliance, found.gates or {})
         for analysis, reason in found.skipped.items():
             show(f"Skipped: {analysis}. {reason}")
     if folder:
         tell(f"The figures and their numbers are in {folder}.")
     if page:
         tell(f"Open {page} in a browser.")
+
+
+def _show_reliance(
+    reliance: "dict[str, dict[str, Interval]]", gates: "dict[str, Interval]"
+) -> None:
+    show("Action probability that moves when only one part of the messages is replaced:")
+    rows = [
+        [
+            agent,
+            *(f"{x:z.1%}" if x.tested else "not tested" for x in parts.values()),
+            f"{gates[agent].estimate:+z.2f}" if gates else "-",
+        ]
+        for agent, parts in reliance.items()
+    ]
+    show_table(["receiver", "hidden message", "observation", "gate (sigma)"], rows)

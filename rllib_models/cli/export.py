@@ -8,6 +8,7 @@ from typer import Argument, Option
 from collectgame.settings import UsageError
 from rllib_models.cli import options
 from rllib_models.cli.printing import quiet, show, show_json
+from rllib_models.imports import lasting_objects
 
 
 def export(
@@ -23,8 +24,9 @@ def export(
 ) -> None:
     """Write a team's policies as ONNX files. It starts no Ray."""
     with quiet():
-        from rllib_models.play.export import export as export_team
-        from rllib_models.play.team import load
+        with lasting_objects():
+            from rllib_models.play.export import export as export_team
+            from rllib_models.play.team import load
 
         if (overrides := options.overrides(changes)).keys() - {"channel"}:
             raise UsageError("--set: an export holds no game. Change only channel.KEY.")

@@ -83,13 +83,13 @@ class Report:
         self.told_waiting = bool(note)
 
     def line(self, trial: TrialRecord) -> str:
-        """Steps, reward, speed and time left."""
+        """Steps, return, speed and time left."""
         if trial.error and not trial.ended and trial.status != "running":
             return f"trying again after: {trial.error}"
         if not trial.results:
             return trial.status if trial.ended else "starting"
         metric = self.experiment.settings.metric
-        name = "reward" if metric == RETURN else metric.rpartition("/")[2]
+        name = "return" if metric == RETURN else metric.rpartition("/")[2]
         score = trial.latest(metric)
         shown = f"no {name} yet" if score is None else f"{name} {figure(score)}"
         parts = [f"{trial.steps:,} steps", shown]

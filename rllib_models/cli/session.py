@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from rllib_models.cli.printing import figure, quiet, say, show, show_json, show_
 from rllib_models.cli.progress import display
 from rllib_models.experiment.cluster import RayOptions, guard_environment
 from rllib_models.experiment.definition import Experiment
+from rllib_models.imports import lasting_objects
 from rllib_models.runs.points import describe
 
 if TYPE_CHECKING:
@@ -34,7 +36,10 @@ def run(
     verbose: int,
 ) -> None:
     """Check every experiment, and then train them. Exits with 1 if a trial failed."""
-    memories = check(experiments, ray_options, resume, verbose, NOTABLE_BYTES * (not dry_run))
+    _set_environment(ray_options)
+    with quiet(verbose), lasting_objects():
+        import_module("rllib_models.experiment.plan")
+    memories = check(experiments, ray_options, resume, verbose, 0 if dry_run else NOTABLE_BYTES)
     if dry_run:
         with quiet(verbose):
             planned = {e.name: _planned(e) | {"memory": memories[e.name]} for e in experiments}
@@ -66,9 +71,7 @@ def check(
     notable_bytes: float = NOTABLE_BYTES,
 ) -> dict[str, dict[str, int]]:
     """Raise all mistakes at once. Returns the memory of each experiment's largest trial."""
-    if ray_options.address is None:
-        guard_environment()
-        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    _set_environment(ray_options)
     with quiet(verbose):
         from rllib_models.experiment import plan, resuming
         from rllib_models.experiment.interruption import limiting_games
@@ -83,6 +86,13 @@ def check(
         if memory.total > notable_bytes:
             say(f"{name}: the memory that a trial needs is about {memory}.")
     return {name: memory.summary() for name, memory in memories.items()}
+
+
+def _set_environment(ray_options: RayOptions) -> None:
+    """What Ray and torch read as they are imported."""
+    if ray_options.address is None:
+        guard_environment()
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def train(

@@ -36,8 +36,9 @@ class Group:
 def group_trials(trials: Iterable[Trial]) -> tuple[list[Group], list[str]]:
     """The labelled groups, and a note for each trial that only repeats another's seed."""
     merged = []
-    for first, *copies in gather(trials, lambda trial: (trial.id, trial.steps)):
-        merged.append(first.with_scores([score for copy in copies for score in copy.scores]))
+    for first, *copies in gather(trials, lambda trial: trial.key):
+        scores = [score for copy in copies for score in copy.scores]
+        merged.append(first.with_scores(scores, [row for c in copies for row in c.cross_play]))
     groups, notes = [], []
     for alike in gather(merged, lambda trial: trial.settings):
         for budget in _by_budget(alike):

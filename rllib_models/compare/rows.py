@@ -17,6 +17,7 @@ from rllib_models.compare.groups import (
     same_budget,
     span,
 )
+from rllib_models.compare.matrices import Matrix, find_matrices
 from rllib_models.explain.intervals import Interval, difference, interquartile_mean, interval
 from rllib_models.runs.scores_file import Score, Trial
 
@@ -111,8 +112,17 @@ class Comparison:
     notes: list[str]
     """What makes the rows less than comparable, and what was left out."""
 
+    @cached_property
+    def matrices(self) -> list[Matrix]:
+        """Of cross-play, where the trials have played any."""
+        return find_matrices(self.groups)
+
     def summary(self) -> dict[str, Any]:
-        return {"rows": [row.summary() for row in self.rows], "notes": self.notes}
+        return {
+            "rows": [row.summary() for row in self.rows],
+            "cross_play": [matrix.summary() for matrix in self.matrices],
+            "notes": self.notes,
+        }
 
 
 def compare_trials(

@@ -13,10 +13,11 @@ from rllib_models.experiment.renames import put
 from rllib_models.experiment.scoring import Request, score
 from rllib_models.networks.channel import Conditions
 from rllib_models.play.evaluation import Evaluation, EvaluationSettings
-from rllib_models.play.team import Overrides, load
-from rllib_models.runs.locate import find_trials, is_stock
+from rllib_models.play.partners import MixedTeam, Partners
+from rllib_models.play.team import Overrides, Team
+from rllib_models.runs.locate import find_team, find_trials, title_of
 from rllib_models.runs.results import flatten
-from rllib_models.runs.scores_file import SUFFIX, Score, Trial, canonical
+from rllib_models.runs.scores_file import SUFFIX, Score, Trial, canonical, digest
 from rllib_models.runs.summaries import newest_playable, portable, read_trial
 from rllib_models.storage import Location, Where
 
@@ -38,7 +39,7 @@ class Job(NamedTuple):
         scores = []
         for request in self.requests:
             with located(self.trial.title):
-                scores.append(_score(score(self.path, request), request))
+                scores.append(as_score(score(self.path, request), request))
             on_score()
         return self.trial.with_scores(scores)
 
@@ -68,15 +69,18 @@ def parse_grid(axes: Iterable[str]) -> Grid:
 def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Job], list[str]]:
     """A job for each trial, and notes on what is left out. Mistakes show before anything plays."""
     requests = _requests(request, grid)
-    jobs, notes, talking = {}, [], False
-    for path in find_trials(places):
+    jobs, notes, talking, partners = {}, [], False, request.load_partners()
+    for path in (paths := find_trials(places)):
         if path.name.endswith(SUFFIX):
             continue
         if (file := newest_playable(path)) is None:
             notes.append(f"Left out {path}: it has no checkpoint.")
             continue
         trial = read_trial(file)
-        team = None if is_stock(file) else load(file, request.imports)
+        team = request.load_team(file)
+        if team and len(paths) > 1 and _partners_itself(team, partners):
+            notes.append(f"Left out {trial.title}: it is the partner, and so meets no stranger.")
+            continue
         own = requests
         if team and team.blueprint.channel:
             talking = True
@@ -86,13 +90,23 @@ def plan(places: Iterable[Where], request: Request, grid: Grid) -> tuple[list[Jo
         if team:
             with located(trial.title):
                 for each in own:
-                    team.under(each.overrides).make_games(1).close()
-        jobs[trial.id, trial.steps] = Job(trial, file, own)
+                    host = team.under(each.overrides)
+                    players = MixedTeam(host, partners, explore=each.explore) if partners else host
+                    players.make_games(1).close()
+        jobs[trial.key] = Job(trial, file, own)
     if not jobs:
         raise UsageError("No trial here has saved a team. Give the folder of a trained run.")
     if "channel" in requests[0].overrides and not talking:
         raise UsageError("None of these teams has a channel, so they take no channel settings.")
     return list(jobs.values()), notes
+
+
+def _partners_itself(team: Team, partners: Partners) -> bool:
+    content = team.path.read_bytes() if partners else None
+    return bool(partners) and all(
+        isinstance(partner, Team) and partner.path.read_bytes() == content
+        for partner in partners.values()
+    )
 
 
 def _requests(request: Request, grid: Grid) -> list[Request]:
@@ -112,7 +126,7 @@ def _requests(request: Request, grid: Grid) -> list[Request]:
             put(overrides, name, value)
         if channel := Overrides.parse(overrides).channel:
             checked = Conditions.parse(channel, "channel")
-            overrides["channel"] = checked.model_dump(exclude_unset=True)
+            overrides["channel"] = checked.model_dump(mode="json", exclude_unset=True)
         requests.append(dataclasses.replace(request, epsilon=terms.epsilon, overrides=overrides))
     return _distinct(requests)
 
@@ -126,13 +140,23 @@ def _distinct(requests: Iterable[Request]) -> list[Request]:
     return list({canonical([r.epsilon, r.overrides]): r for r in requests}.values())
 
 
-def _score(evaluation: Evaluation, request: Request) -> Score:
+def as_score(evaluation: Evaluation, request: Request) -> Score:
+    """The partners count among its changes, so that only like scores are pooled."""
     means = {name: float(values.mean()) for name, values in evaluation.figures.items()}
     return Score.parse(
         evaluation.settings.model_dump()
         | {
             "source": "evaluation",
-            "overrides": flatten(portable(dict(request.overrides)), "."),
+            "overrides": flatten(portable(dict(request.overrides)), ".")
+            | {f"partner.{agent}": _name_of(where) for agent, where in request.partners.items()},
             "figures": {name: float(f"{v:.8g}") for name, v in means.items() if math.isfinite(v)},
         }
     )
+
+
+def _name_of(partner: str) -> str:
+    """Without this machine's paths, and different for different teams."""
+    if partner == "random":
+        return partner
+    file = find_team(partner)
+    return f"{title_of(file)}#{digest(file.read_bytes().hex(), 6)}"

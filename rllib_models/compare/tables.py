@@ -9,11 +9,18 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rllib_models.compare.groups import UNSET, in_words, printable, span
+from rllib_models.compare.matrices import Matrix
 from rllib_models.compare.rows import RETURN, Comparison, Row
 from rllib_models.explain.intervals import Interval
 from rllib_models.runs.scores_file import canonical
 
+CROSS_PLAY_CAPTION = (
+    "Mean return with a team's own partners, and with the swapped agents taken from another team. "
+    "The 95% intervals are over teams. Those with strangers need three teams or more."
+)
 LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
     # After a row's \\, a bare [ or * would be read as its option.
@@ -72,6 +79,31 @@ def columns(comparison: Comparison, other_figures: bool = True) -> list[Column]:
     return [column for column in table if any(column.cells)]
 
 
+def cross_play_columns(matrices: Sequence[Matrix]) -> list[Column]:
+    """A row for each matrix."""
+    spec = _precision(matrix.own for matrix in matrices)
+    return [
+        Column("Cross-play", [matrix.label for matrix in matrices]),
+        Column("Swapped", [printable(", ".join(matrix.swapped)) for matrix in matrices]),
+        Column("Teams", [str(len(matrix.trials)) for matrix in matrices], True),
+        Column("Own partners", _cells([matrix.own for matrix in matrices], spec), True),
+        Column("Strangers", _cells([matrix.strangers for matrix in matrices], spec), True),
+        Column("Difference", _cells([m.difference for m in matrices], f"+{spec}"), True),
+    ]
+
+
+def matrix_columns(matrix: Matrix) -> list[Column]:
+    """The cells of one matrix."""
+    spec, (rows, partners) = _precision([matrix.own]), matrix.headings
+    return [
+        Column("Team", rows),
+        *(
+            Column(f"with {partner}", [format(x, spec) for x in column], True)
+            for partner, column in zip(partners, matrix.returns.T, strict=True)
+        ),
+    ]
+
+
 def heading(key: str) -> str:
     """A figure or a result key in words: "Wall collisions" for "wall_collisions"."""
     name = key.removeprefix("env_runners/").removeprefix("learners/").removesuffix("_mean")
@@ -88,10 +120,7 @@ def caption(comparison: Comparison) -> str:
 
 
 def markdown(comparison: Comparison) -> str:
-    table = columns(comparison)
-    lines = [f"| {' | '.join(cells)} |" for cells in _lines(table, _markdown_text)]
-    lines.insert(1, f"|{'|'.join('--:' if column.numeric else '---' for column in table)}|")
-    parts = ["\n".join(lines), caption(comparison)]
+    parts = [_markdown_table(columns(comparison)), caption(comparison)]
     parts.append("\n".join(f"- {_markdown_text(note)}" for note in comparison.notes))
     settings = [
         (group.label, in_words({k: v for k, v in group.differences.items() if v != UNSET}))
@@ -100,23 +129,37 @@ def markdown(comparison: Comparison) -> str:
     if any(words not in label for label, words in settings):
         listed = [f"| {' | '.join(map(_markdown_text, pair))} |" for pair in settings]
         parts.append("\n".join(["| Group | Settings that differ |", "|---|---|", *listed]))
+    if comparison.matrices:
+        parts += [_markdown_table(cross_play_columns(comparison.matrices)), CROSS_PLAY_CAPTION]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def _markdown_table(table: Sequence[Column]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in _lines(table, _markdown_text)]
+    lines.insert(1, f"|{'|'.join('--:' if column.numeric else '---' for column in table)}|")
+    return "\n".join(lines)
+
+
 def latex(comparison: Comparison) -> str:
-    """A `table` that needs the packages booktabs and adjustbox."""
+    """A `table`, and another for any cross-play. They need the packages booktabs and adjustbox."""
+    text = _latex_table(columns(comparison), " ".join([caption(comparison), *comparison.notes]))
+    if comparison.matrices:
+        text += _latex_table(cross_play_columns(comparison.matrices), CROSS_PLAY_CAPTION)
+    return "% \\usepackage{booktabs,adjustbox}\n" + text
+
+
+def _latex_table(given: Sequence[Column], words: str) -> str:
     table = [
         column._replace(cells=[cell.replace("-", "$-$") for cell in column.cells])
         if column.numeric
         else column
-        for column in columns(comparison)
+        for column in given
     ]
     head, *body = (" & ".join(cells) + r" \\" for cells in _lines(table, _latex_text))
     lines = [
-        r"% \usepackage{booktabs,adjustbox}",
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{_latex_text(' '.join([caption(comparison), *comparison.notes]))}}}",
+        rf"\caption{{{_latex_text(words)}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in table)}}}",
         *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
@@ -149,6 +192,18 @@ def seeds_csv(comparison: Comparison) -> str:
     """Every seed's own figures."""
     rows = comparison.rows
     return _csv([_identity(row) | trial for row in rows for trial in row.summary()["trials"]])
+
+
+def cross_play_csv(comparison: Comparison) -> str:
+    """Every cell of every matrix."""
+    return _csv(
+        [
+            {"matrix": matrix.label, "team": matrix.trials[i].title}
+            | {"partner": matrix.trials[j].title, **matrix.terms, RETURN: float(value)}
+            for matrix in comparison.matrices
+            for (i, j), value in np.ndenumerate(matrix.returns)
+        ]
+    )
 
 
 def _identity(row: Row) -> dict[str, Any]:

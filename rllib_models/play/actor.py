@@ -44,6 +44,8 @@ class Actor:
         legal: NDArray | None = None,
     ) -> Steps:
         """The network's inputs for the coming decision. This draws from the channel's stream."""
+        if link := self.network.link:
+            link.check_positions(positions, alive)
         draws = self.network.draw(self.num_envs, self.channel, positions)
         seen, step, living = (
             torch.from_numpy(x[None]) for x in (observations, self.episode_step.copy(), alive)

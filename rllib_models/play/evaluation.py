@@ -1,16 +1,20 @@
 """Scoring a team on whole episodes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
+from collectgame.batched import BatchedGame
 from collectgame.settings import Settings, UsageError
+from rllib_models.networks.blueprint import Blueprint
+from rllib_models.play.actor import Actor
 from rllib_models.play.loop import Episodes
+from rllib_models.play.partners import MixedTeam, Partners
 from rllib_models.play.team import Team
 
 AT_ONCE = 250
@@ -23,6 +27,11 @@ class EvaluationSettings(Settings):
     seed: NonNegativeInt
     epsilon: float = Field(ge=0, le=1)
     explore: bool
+
+    @classmethod
+    def of(cls, episodes: int, seed: int, epsilon: float, explore: bool) -> Self:
+        values = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "explore": explore}
+        return cls.parse(values)
 
 
 @dataclass(frozen=True)
@@ -45,13 +54,21 @@ class Evaluation:
         return summary
 
 
+class Players(Protocol):
+    """Whatever plays: a `Team`, a team with partners, or a yardstick."""
+
+    blueprint: Blueprint
+
+    def make_games(self, num_envs: int) -> BatchedGame: ...
+
+    def make_actor(self, num_envs: int, seed: Any) -> Actor: ...
+
+
 def batches(
-    team: Team, episodes: int, seed: int = 0, epsilon: float = 0.0, explore: bool = False
+    team: Players, episodes: int, seed: int = 0, epsilon: float = 0.0, explore: bool = False
 ) -> Iterator[Episodes]:
     """`episodes` fresh episodes, a batch at a time. Episode i starts alike for every team."""
-    EvaluationSettings.parse(
-        {"episodes": episodes, "seed": seed, "epsilon": epsilon, "explore": explore}
-    )
+    EvaluationSettings.of(episodes, seed, epsilon, explore)
     if explore and not team.blueprint.head.is_policy:
         raise UsageError("A Q-learning team has no policy to sample from. Explore with epsilon.")
     entries = sum(math.prod(agent.shape) for agent in team.blueprint.agents)
@@ -73,28 +90,38 @@ def evaluate(
     explore: bool = False,
     overrides: Mapping[str, Any] | None = None,
     on_progress: Callable[[int], None] | None = None,
+    *,
+    partners: Partners | None = None,
 ) -> Evaluation:
     """Score `team` on fresh episodes.
 
     `explore` samples a PPO team's actions. `overrides` is as for `Team.under`. `on_progress` is
-    told how many episodes are done.
+    told how many episodes are done. `partners` gives agents, by name or pattern, to other teams or
+    to "random".
     """
     if not isinstance(team, Team):
         raise UsageError(f"{team!r:.60} is not a team. Open it with rllib_models.load first.")
-    parts: list[dict[str, NDArray]] = []
-    for batch in batches(team.under(overrides), episodes, seed, epsilon, explore):
-        done = sum(len(part["episode_len"]) for part in parts)
+    settings, team = EvaluationSettings.of(episodes, seed, epsilon, explore), team.under(overrides)
+    players: Players = MixedTeam(team, partners, epsilon, explore) if partners else team
+    figures = play_through(batches(players, episodes, seed, epsilon, explore), on_progress)
+    return Evaluation(settings, figures)
+
+
+def play_through(
+    played: Iterable[Episodes], on_progress: Callable[[int], None] | None = None
+) -> dict[str, NDArray]:
+    """The figures of all the batches' episodes, each `[episode]`."""
+    parts, done = list[dict[str, NDArray]](), 0
+    for batch in played:
         for turn in batch:
             if on_progress:
                 on_progress(done + int((~turn.playing).sum()))
         parts.append(batch.figures)
+        done += batch.game.num_envs
     if on_progress:
-        on_progress(episodes)
+        on_progress(done)
     names = {name: None for part in parts for name in part if name != "agent_returns"}
-    figures = {
+    return {
         name: np.concatenate([part.get(name, part["episode_len"] * np.nan) for part in parts])
         for name in names
     }
-    return Evaluation(
-        EvaluationSettings(episodes=episodes, seed=seed, epsilon=epsilon, explore=explore), figures
-    )

@@ -1,7 +1,7 @@
 """A game in which some agents do not train, and so are part of the game to those who do."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from collectgame.wrappers import GameWrapper
 from rllib_models.networks.blueprint import Blueprint
 from rllib_models.networks.policy import Policy
 from rllib_models.play.actor import Actor
+from rllib_models.play.loop import not_finite
 
 
 class Player(NamedTuple):
@@ -23,6 +24,19 @@ class Player(NamedTuple):
 
     blueprint: Blueprint
     policies: Mapping[str, Policy]
+
+    def divided(self, sides: Mapping[str, int]) -> "Player":
+        """Messages then also stay within `sides`. An agent that has none talks to nobody."""
+        agents, numbers = [], dict[object, int]()
+        for agent in self.blueprint.agents:
+            circle = (agent.team, sides[agent.name]) if agent.name in sides else agent.name
+            agents.append(
+                agent.model_copy(update={"team": numbers.setdefault(circle, len(numbers))})
+            )
+        return self._replace(blueprint=self.blueprint.model_copy(update={"agents": tuple(agents)}))
+
+    def make_actor(self, num_envs: int, seed: Any) -> Actor:
+        return Actor(self.blueprint, self.blueprint.connect(self.policies).eval(), num_envs, seed)
 
 
 class View(GameWrapper):
@@ -66,6 +80,31 @@ class View(GameWrapper):
             everyones[:, self.slots] = own
 
 
+class Guest:
+    """A saved team that plays from within a game."""
+
+    def __init__(self, game: BatchedGame, player: Player) -> None:
+        self.player, self.view = player, View(game, [a.name for a in player.blueprint.agents])
+        player.blueprint.check_fits(self.view)
+
+    def start(self, rng: np.random.Generator) -> None:
+        self._actor = self.player.make_actor(self.view.num_envs, rng.integers(2**63))
+
+    def restart(self, which: Mask) -> None:
+        self._actor.episode_step[which] = 0
+
+    def act(self, everyones: NDArray, epsilon: float = 0.0, sample: bool = False) -> None:
+        """Write the actions of all its agents among those of the whole game."""
+        actor, view, alive = self._actor, self.view, self.view.alive()
+        steps = actor.steps(view.observe(), alive, view.positions(), view.legal())
+        decision = actor.decide(steps, epsilon, sample)
+        for agent, own, acts in zip(view.agents, decision.preferences, alive.T, strict=True):
+            if (wrong := acts & ~np.isfinite(own).all(-1)).any():
+                played = actor.episode_step[wrong][0] - 1
+                raise not_finite(f"The network's output of {agent}", view.name, played)
+        view.put(decision.actions, everyones)
+
+
 class WithOthers(View):
     """The agents that are not `trained` take `player`'s best actions, or random legal ones.
 
@@ -82,44 +121,35 @@ class WithOthers(View):
             side: [agent for agent in names if agent in trained] for side, names in whole.items()
         }
         self.sides = {side: names for side, names in own.items() if names}
+        self._guest: Guest | None = None
         if player:
-            self.theirs = View(game, [agent.name for agent in player.blueprint.agents])
-            player.blueprint.check_fits(self.theirs)
             # It may have been trained with other sides. No message crosses either division.
-            sides = side_numbers(game.sides, game.agents)
-            agents = tuple(
-                agent.model_copy(update={"team": agent.team * len(sides) + sides[slot]})
-                for agent, slot in zip(player.blueprint.agents, self.theirs.slots, strict=True)
-            )
-            self.player = player._replace(
-                blueprint=player.blueprint.model_copy(update={"agents": agents})
-            )
-            if idle := [a for a in game.agents if a not in (*trained, *self.theirs.agents)]:
+            sides = dict(zip(game.agents, side_numbers(game.sides, game.agents), strict=True))
+            self.player = player.divided(sides)
+            self._guest = Guest(game, self.player)
+            if idle := [a for a in game.agents if a not in (*trained, *self._guest.view.agents)]:
                 raise UsageError(f"{idle[0]} neither trains nor is in that team. Let it train.")
 
     def start(self, seeds: NDArray[np.uint64] | None) -> None:
         super().start(seeds)
         if seeds is not None:  # The game within has a generator of the same seeds.
             self.rng = np.random.default_rng([*seeds.tolist(), 1])
-        self._actor = None
-        if self.player:
-            blueprint, policies = self.player
-            network = blueprint.connect(policies).eval()
-            self._actor = Actor(blueprint, network, self.num_envs, self.rng.integers(2**63))
+        if self._guest:
+            self._guest.start(self.rng)
 
     def restart(self, which: Mask) -> None:
         self.game.restart(which)
-        if self._actor:
-            self._actor.episode_step[which] = 0
+        if self._guest:
+            self._guest.restart(which)
 
     def play(self, actions: NDArray) -> Outcome:
         everyones = self.game.action_format.random(self.rng, self.game.legal())
-        if actor := self._actor:
-            view = self.theirs
-            steps = actor.steps(view.observe(), view.alive(), view.positions(), view.legal())
-            view.put(actor.decide(steps).actions, everyones)
+        if self._guest:
+            self._guest.act(everyones)
         self.put(actions, everyones)
         whole = self.game.advance(everyones)
+        if self._guest and whole.skipped is not None:
+            self._guest.restart(whole.skipped)
         return Outcome(
             whole.rewards[:, self.slots],
             whole.terminated[:, self.slots],
@@ -127,6 +157,7 @@ class WithOthers(View):
             whole.finished,
             {"whole_reward": whole.rewards, **whole.measures},
             {name: x[:, self.slots] for name, x in whole.infos.items()},
+            whole.skipped,
         )
 
     def summarize(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from functools import cached_property
 from importlib import import_module
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from pettingzoo import ParallelEnv
 
 from collectgame import registry
-from collectgame.batched import BatchedGame
+from collectgame.batched import NOWHERE, BatchedGame
 from collectgame.last_observations import MarksLastObservations
 from collectgame.padding import own_part
 from collectgame.settings import Settings, UsageError, suggest
@@ -124,14 +124,20 @@ class Team:
                 self._translator = Translator(self.blueprint, game.forms)
         return MarksLastObservations(registry.make_env(name, settings))
 
-    def make_games(self, num_envs: int, *, render: bool = False) -> BatchedGame:
-        """The same game in its batched form."""
+    def make_games(
+        self,
+        num_envs: int,
+        *,
+        render: bool = False,
+        wrap: Callable[[BatchedGame], BatchedGame] | None = None,
+    ) -> BatchedGame:
+        """The same game in its batched form. `wrap` gets it whole, with all of its agents."""
         recorded = self.description.game
         check_allowed(recorded.name, self.imports, self.path)
         game = registry.make_games(recorded.name, self._env_config, num_envs, render=render)
         if self._max_cycles:
             game.max_cycles = min(self._max_cycles, game.max_cycles or self._max_cycles)
-        game = self.line_up(game)
+        game = self.line_up(wrap(game) if wrap else game)
         self.blueprint.check_fits(game)
         if game.version != recorded.version:  # not refused: a saved team must always open
             warnings.warn(
@@ -169,7 +175,7 @@ class Team:
             named = {str(agent): place for agent, place in positions.items()}
             if any(isinstance(place, Mapping) for place in named.values()):
                 raise UsageError("Pass infos by name, as in team.act(observations, infos=infos).")
-            places = np.array([[named.get(agent, (0, 0)) for agent in self.agents]])
+            places = np.array([[named.get(agent, NOWHERE) for agent in self.agents]])
         given = self._translator.read(observations, infos)
         steps = self._actor.steps(given.observations, given.alive, places, given.legal)
         return self._translator.write(given, self._actor.decide(steps).actions)

@@ -34,13 +34,16 @@ def test_a_job_is_requeued_when_its_time_is_up_and_only_then(tmp_path, template,
     script = ROOT / f"docs/templates/slurm-{template}.sbatch"
     assert "#SBATCH --signal=B:USR1@" in script.read_text()
     env |= {"CALLS": str(calls), "ENDS_WITH": ends_with}
-    with subprocess.Popen(["bash", script, "my sweep.yaml"], env=env) as job:
+    with subprocess.Popen(
+        ["bash", script, "my sweep.yaml"], env=env, stdout=subprocess.PIPE
+    ) as job:
         if not ends_with:
             while "rllib" not in calls.read_text():
                 assert job.poll() is None
                 time.sleep(0.2)
             job.send_signal(signal.SIGUSR1)
-        assert job.wait(60) == int(ends_with or 143)
+        job.communicate(timeout=60)  # The steps that it left in the background hold the pipe too.
+        assert job.returncode == int(ends_with or 143)
     lines = calls.read_text().splitlines()
     assert (lines[-2:] == ["saved", "scontrol requeue 7"]) == (not ends_with)
     steps = [line for line in lines if line.startswith("srun")]

@@ -121,3 +121,21 @@ def test_an_unknown_curve_is_refused_before_anything_is_written(make_trial, rlli
     code, _, message = rllib("compare", make_trial(), "--curve", "gait")
     assert code == 2 and "Did you mean 'gate'" in message
     assert not (tmp_path / "comparison").exists()
+
+
+def test_the_interpolation_value_is_1_less_sigma_however_it_was_logged(make_trial, results):
+    log = make_trial(iterations=2) / "result.json"
+    before, after = map(json.loads, log.read_text().splitlines())
+    before["learners"] = {"agent_0": {"gate": -0.1, "interpolation_value": 0.9}}
+    after["learners"] = {"agent_0": {"gate": -0.25, "interpolation_value": 1.25}}
+    log.write_text(f"{json.dumps(before)}\n{json.dumps(after)}\n")
+    for key in ("interpolation_value", "agent_0/interpolation_value"):
+        assert learning_curves(compare([results]), key).numbers["line_0"][1].tolist() == [1.1, 1.25]
+
+
+def test_a_scores_file_of_the_release_gives_that_value_too(tmp_path):
+    trial = {"id": "a", "experiment": "relay", "run": "", "name": "", "settings": {}, "seed": 0}
+    curves = {"learners/gate": [-0.123456, None], "learners/interpolation_value": [0.87654, None]}
+    old = trial | {"format": 1, "steps": 2, "curve_steps": [1, 2], "curves": curves}
+    (file := tmp_path / "a.scores.json").write_text(json.dumps(old))
+    assert read_trial(file).curves["learners/interpolation_value"] == [1.123456, None]
