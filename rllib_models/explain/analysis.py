@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,14 +12,18 @@ from collectgame.settings import Settings, UsageError
 from rllib_models.explain import positional
 from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.budgets import budget, probed_within
+from rllib_models.explain.content import content
 from rllib_models.explain.decisions import Sample, sample
 from rllib_models.explain.faithfulness import Faithfulness, faithfulness
+from rllib_models.explain.importance import Importance, importance
 from rllib_models.explain.intervals import Interval, interval
 from rllib_models.explain.kinds import ClassAttention, class_attention
-from rllib_models.explain.listening import Listening, gates, listening
+from rllib_models.explain.listening import Listening, listening
 from rllib_models.explain.places import Places, is_centred, places
+from rllib_models.explain.reliance import gates, reliance
 from rllib_models.explain.situations import PAPER_CASES, Situation, Staged, read_situation, stage
 from rllib_models.explain.skipping import NotApplicable
+from rllib_models.explain.topics import Content
 from rllib_models.explain.usefulness import Usefulness, check_silent, usefulness
 from rllib_models.explain.verdicts import Verdict
 from rllib_models.networks.blueprint import Blueprint
@@ -64,11 +67,21 @@ class Explanation:
     gates: dict[str, Interval] | None
     listening: Listening | None
     usefulness: Usefulness | None
+    reliance: dict[str, dict[str, Interval]] | None
+    content: Content | None
+    importance: Importance | None
     skipped: dict[str, str]
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        names = ("faithfulness", "class_attention", "listening", "usefulness")
+        names = (
+            "content",
+            "listening",
+            "usefulness",
+            "faithfulness",
+            "importance",
+            "class_attention",
+        )
         found = {name: getattr(getattr(self, name), "verdict", None) for name in names}
         return {name: verdict for name, verdict in found.items() if verdict}
 
@@ -99,6 +112,9 @@ class Explanation:
                 if walked is None
                 else dict(zip(self.team.agents, walked.tolist(), strict=True)),
                 "gates": self.gates,
+                "reliance": self.reliance,
+                "content": self.content and self.content.summary(),
+                "importance": self.importance and self.importance.summary(),
                 "listening": self.listening and self.listening.summary(),
                 "usefulness": self.usefulness and self.usefulness.summary(),
                 "skipped": self.skipped,
@@ -125,8 +141,14 @@ def analyse(
     epsilon = (0.0 if is_policy else PAPER_EPSILON) if given.epsilon is None else given.epsilon
     play = (seed, epsilon, given.explore)
 
+    begun: list[str] = []
+
+    def share(done: float) -> None:
+        on_progress(begun[-1], done)
+
     def attempt(name: str, analysis: Callable[..., T], *arguments: Any) -> T | None:
-        on_progress(name, 0)
+        begun.append(name)
+        share(0)
         try:
             return analysis(team, *arguments)
         except NotApplicable as reason:
@@ -151,21 +173,42 @@ def analyse(
     kinds = attempt("Class attention by kind", class_attention, decisions)
     if kinds and kinds.swap is None and layouts(team)[0].channel_kinds:
         skipped["Coworkers against roamers"] = "It needs both, and one of them alone in sight."
-    report = partial(on_progress, "Territories")
-    territories = attempt("Territories", positional.territories, walked, *play, report)
+    territories = attempt("Territories", positional.territories, walked, *play, share)
     experience = attempt("Observations in training", positional.experience)
     development = attempt("Development of positional attention", positional.development)
     by_place = attempt("Attention by place", places) if is_centred(team) else None
     sigma = attempt("Gates", gates, decisions)
-    heard = attempt("Listening and influence", listening, decisions, probed // 2, seed)
-    name = "Usefulness of messages"
-    report = partial(on_progress, name)
-    worth = attempt(name, usefulness, decisions, paired, *play, silent, report, cut)
+    temperature = scores.temperature
+    heard = attempt("Listening and influence", listening, decisions, probed // 2, seed, temperature)
+    relied = None
+    if sigma or "observation" in decisions.traces:
+        name = "Reliance on messages and observations"
+        relied = attempt(name, reliance, decisions, probed, seed, temperature)
+    said = attempt("Content of messages", content, given.episodes, *play, temperature, share)
+    worth = attempt(
+        "Usefulness of messages", usefulness, decisions, paired, *play, silent, share, cut
+    )
     if heard and not silent:
         skipped["A team trained without messages"] = "None was given. Name one with --silent."
-    where, messages = (territories, experience, development), (sigma, heard, worth)
+    lost = attempt("Importance of agents", importance, played, given.episodes, *play, share)
     return Explanation(
-        team, *play, played, scores, staged, kinds, *where, by_place, *messages, skipped
+        team,
+        *play,
+        sample=played,
+        faithfulness=scores,
+        situations=staged,
+        class_attention=kinds,
+        territories=territories,
+        experience=experience,
+        development=development,
+        places=by_place,
+        gates=sigma,
+        listening=heard,
+        usefulness=worth,
+        reliance=relied,
+        content=said,
+        importance=lost,
+        skipped=skipped,
     )
 
 
@@ -180,6 +223,6 @@ def _as_json(value: Any) -> Any:
         value = value._asdict()
     if isinstance(value, dict):
         return {key: _as_json(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_as_json(item) for item in value]
     return None if isinstance(value, float) and np.isnan(value) else value

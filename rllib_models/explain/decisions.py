@@ -8,9 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from collectgame.batched import BatchedGame
 from rllib_models.explain.costs import STORY_BYTES, decision_bytes
-from rllib_models.explain.intervals import Interval, interval
+from rllib_models.explain.intervals import UNTESTED, Interval, interval
 from rllib_models.networks.channel import Steps, Tensors
 from rllib_models.play.actor import Decision
 from rllib_models.play.evaluation import batches
@@ -18,7 +17,9 @@ from rllib_models.play.team import Team
 
 Arrays = dict[str, NDArray]
 
-LONGEST_STORY = 200
+LONGEST_STORY = 400
+STORY_SHARES = (2 / 3, 1 / 6, 1 / 6)
+"""The first episodes are kept in order for the player. Where room is short, they share it so."""
 
 
 class Decisions(NamedTuple):
@@ -42,14 +43,14 @@ class Decisions(NamedTuple):
     """The game as the team saw it, if the game can say."""
 
     @classmethod
-    def of(cls, decision: Decision, game: BatchedGame, first: int = 0) -> "Decisions":
+    def of(cls, decision: Decision, snapshot: Arrays | None = None, first: int = 0) -> "Decisions":
         """One decision in each environment, the first of which plays episode `first`."""
         forward = decision.forward
         timed = each_array(lambda x: x[0].numpy(), [forward.steps, forward.traces])
         (observations, episode_step, alive, draws, masks), traces = timed
         memory, attention = each_array(Tensor.numpy, [forward.memory, forward.attention])
         inputs = (first + np.arange(len(alive)), observations, episode_step, alive, draws, masks)
-        return cls(*inputs, memory, decision.preferences, attention, traces, game.snapshot())
+        return cls(*inputs, memory, decision.preferences, attention, traces, snapshot)
 
     def legal(self, agent: int) -> NDArray:
         """`[decision, action]`"""
@@ -72,12 +73,31 @@ class Sample(NamedTuple):
     """Drawn uniformly over the whole length of each episode."""
     figures: Arrays
     """Each `[episode]`, such as "episode_return"."""
-    story: Decisions
-    """The first episode in order: every decision, or every 2nd, 4th, ... of a long one."""
+    stories: list[Decisions]
+    """The first few episodes in order: every decision, or every 2nd, 4th, ... of a long one."""
     actions: NDArray
-    """`[step, agent, ...]`: all that was done in the first episode, which plays it again."""
-    beside: NDArray
-    """`[step, env, agent, ...]`: what was done meanwhile in the games that share its chance."""
+    """`[step, env, agent, ...]`: what was done in those, and in the games that share their chance.
+
+    It plays them again. Episode i is in environment i.
+    """
+
+    @property
+    def story(self) -> Decisions:
+        return self.stories[0]
+
+
+class _Recording:
+    """One episode's decisions, of which every other is dropped whenever there are too many."""
+
+    def __init__(self, most: float) -> None:
+        self.most, self.stride = min(LONGEST_STORY, max(2, most)), 1
+        self.kept: list[Decisions] = []
+
+    def add(self, step: int, now: Decisions, env: int) -> None:
+        if step % self.stride == 0:
+            self.kept.append(now.take(np.array([env])))
+        if len(self.kept) > self.most:
+            self.kept, self.stride = self.kept[::2], 2 * self.stride
 
 
 def sample(
@@ -89,15 +109,14 @@ def sample(
     explore: bool = False,
 ) -> Sample:
     """Play `episodes`, and keep up to `per_episode` decisions of each."""
-    rng, first, stride = np.random.default_rng(seed), 0, 1
+    rng, first = np.random.default_rng(seed), 0
     parts, figures, actions = [], [], list[NDArray]()
-    story: list[Decisions] = []
-    longest = min(LONGEST_STORY, max(2, STORY_BYTES // decision_bytes(team)))
+    recordings = [_Recording(share * STORY_BYTES / decision_bytes(team)) for share in STORY_SHARES]
     for batch in batches(team, episodes, seed, epsilon, explore):
         size = batch.game.num_envs
         filled = np.zeros(size * per_episode, bool)
         for step, (decision, playing) in enumerate(batch):
-            now = Decisions.of(decision, batch.game, first)
+            now = Decisions.of(decision, batch.game.snapshot(), first)
             if step == 0:
                 kept = now.take(np.arange(size).repeat(per_episode))
             # Reservoir sampling, since nobody knows how long an episode will last.
@@ -106,18 +125,17 @@ def sample(
                 rows = envs * per_episode + slots[envs]
                 _copy_rows(now.take(envs), kept, rows)
                 filled[rows] = True
-            if first == 0 and playing[0]:
-                actions.append(decision.actions[: 1 if batch.game.independent_streams else size])
-                if step % stride == 0:
-                    story.append(now.take(np.array([0])))
-                if len(story) > longest:
-                    story, stride = story[::2], 2 * stride
+            if first == 0 and (recorded := playing[: len(recordings)]).any():
+                needed = len(recorded) if batch.game.independent_streams else size
+                actions.append(decision.actions[:needed])
+                for env in np.flatnonzero(recorded).tolist():
+                    recordings[env].add(step, now, env)
         parts.append(kept if filled.all() else kept.take(filled))
         figures.append(batch.figures)
         first += size
     drawn = parts[0] if len(parts) == 1 else Decisions(*joined(parts))
-    done = np.array(actions)
-    return Sample(drawn, joined(figures), Decisions(*joined(story)), done[:, 0], done[:, 1:])
+    stories = [Decisions(*joined(recording.kept)) for recording in recordings if recording.kept]
+    return Sample(drawn, joined(figures), stories, np.array(actions))
 
 
 def episode_means(values: NDArray, episode: NDArray) -> NDArray:
@@ -127,10 +145,10 @@ def episode_means(values: NDArray, episode: NDArray) -> NDArray:
     return np.bincount(episode[known], values[known])[counts > 0] / counts[counts > 0]
 
 
-def over_episodes(values: NDArray, episode: NDArray) -> Interval:
+def over_episodes(values: NDArray, episode: NDArray, among: int = 1) -> Interval:
     """Decisions of one episode resemble each other, so only episodes count as samples."""
     means = episode_means(values, episode)
-    return interval(means) if len(means) else Interval(np.nan, None, None)
+    return interval(means, among=among) if len(means) else UNTESTED
 
 
 def joined(trees: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.contrast import contrast
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.interventions import Interventions, intervene
@@ -33,10 +34,12 @@ class Faithfulness:
     """Dicts are keyed by ranking: "attention", "occlusion", "integrated gradients" and so on."""
 
     subject: str
-    """The heatmap that is judged: "attention", or "occlusion" where there is none."""
+    """The heatmap on the page: "attention", or "occlusion" where there is none."""
     temperature: float
     episode: NDArray
     """`[decision]`"""
+    removable: NDArray
+    """`[decision]`: whether removing any token changed the observation. Only those are scored."""
     fractions: NDArray
     """`[point]`: the share of the tokens removed or restored."""
     deletion: Arrays
@@ -64,6 +67,9 @@ class Faithfulness:
 
     @cached_property
     def checks(self) -> dict[str, Check]:
+        """None for occlusion. It is measured by removing tokens, and so would grade itself."""
+        if self.subject == "occlusion":
+            return {}
         checks = {
             "deletion": self._against_baselines(self.deletion, "below"),
             "insertion": self._against_baselines(self.insertion, "above"),
@@ -81,14 +87,19 @@ class Faithfulness:
 
     @property
     def verdict(self) -> Verdict:
+        if not self.removable.any():
+            reason = "No observation held anything to remove, so no removal could show an effect."
+            return Verdict("unknown", f"{self.subject.capitalize()} is not tested", reason)
+        if not self.checks:
+            reason = (
+                "With no attention to show, it is occlusion: the effect of removing each part of "
+                "the observation. The checks remove parts too, so they cannot judge it."
+            )
+            return Verdict("unknown", "The heatmap is not checked", reason)
         verdict = judge_heatmap(self.subject, self.checks)
-        own = self.deletion[self.subject]
-        better = [
-            name
-            for name in ("occlusion", "integrated gradients")
-            if side(self._area(self.deletion[name] - own)) == "below"
-        ]
-        notes = [f"Better at deletion: {', '.join(better)}."] if better else []
+        # Occlusion is left out of this comparison, since deletion is built from it.
+        gap = self._area(self.deletion["integrated gradients"] - self.deletion[self.subject])
+        notes = ["Integrated gradients do better at deletion."] if side(gap) == "below" else []
         if CLASS in self.scores and (found := side(self.scores[CLASS]["agreement"])) != "above":
             how = "runs against" if found else "is not shown to agree with"
             notes.append(f"Class attention {how} occlusion.")
@@ -101,6 +112,7 @@ class Faithfulness:
             "subject": self.subject,
             "temperature": self.temperature,
             "decisions": len(self.episode),
+            "decisions_with_nothing_to_remove": int((~self.removable).sum()),
             "checks": checks,
             "scores": self.scores,
             "interventions": self.interventions and self.interventions.groups(),
@@ -119,7 +131,7 @@ class Faithfulness:
         return over_episodes(values, self.episode)
 
     def _area(self, curves: NDArray) -> Interval:
-        return self._mean(np.trapezoid(curves, self.fractions))
+        return self._mean(np.where(self.removable, np.trapezoid(curves, self.fractions), np.nan))
 
 
 def faithfulness(
@@ -157,7 +169,8 @@ def faithfulness(
     else:
         skipped["Attention and its scores"] = "The encoder has none, so occlusion takes its place."
     episode = np.concatenate([probe.decisions.episode for probe in probes])
-    curves = (fractions, deletion, insertion, agreement)
+    removable = np.concatenate([probe.occupied.any(1) for probe in probes])
+    curves = (removable, fractions, deletion, insertion, agreement)
     return Faithfulness(subject, temperature, episode, *curves, randomised, interventions, skipped)
 
 
@@ -165,12 +178,12 @@ def _score(
     probe: Probe, fractions: NDArray, rng: np.random.Generator
 ) -> tuple[Arrays, Arrays, Arrays]:
     # Every ranking breaks its ties alike, so a flat heatmap scores exactly as chance does.
-    chance = rng.random(probe.occupied.shape)
+    chance, occlusion = rng.random(probe.occupied.shape), contrast(probe).occlusion
     rankings = {} if probe.attention is None else {"attention": probe.attention}
     if probe.team.blueprint.encoder_is(EDA3):
         rankings[CLASS] = mean_heatmaps(probe.policy, probe.whole)[0]
     rankings |= {
-        "occlusion": probe.occlusion,
+        "occlusion": occlusion,
         "integrated gradients": probe.integrated_gradients(),
         "occupied first": probe.occupied + chance,
         "random": chance,
@@ -179,7 +192,7 @@ def _score(
     places = [np.lexsort((-chance, -ranking)).argsort() for ranking in rankings.values()]
     top = np.concatenate([place[:, None] < counts for place in places], 1)
     curves = np.split(probe.p_without(np.concatenate([top, ~top], 1)), 2 * len(rankings), 1)
-    effect = np.abs(probe.occlusion)
+    effect = np.abs(occlusion)
     return (
         dict(zip(rankings, curves[: len(rankings)], strict=True)),
         dict(zip(rankings, curves[len(rankings) :], strict=True)),

@@ -57,12 +57,14 @@ class ClassAttention:
         """From standard attention: class attention can disagree with what the agent really does."""
         if not (self.swaps and self.standard and self.standard.swaps):
             return None
+        assert self.standard.swap is not None
         overall, each = self.standard.swaps
-        sides = [side(own) for own in each]
+        among = sum(own.tested for own in each)
+        sides = [side(over_episodes(own, self.episode, among)) for own in self.standard.swap.T]
         reason = (
-            f"On the same cell, coworker minus roamer is {overall:+.3f}, and above 0 for "
+            f"On the same cell, coworker minus roamer is {overall:+z.3f}, and above 0 for "
             f"{sides.count('above')} of {len(each)} agents. In class attention it is "
-            f"{self.swaps[0]:+.4f}."
+            f"{self.swaps[0]:+z.4f}."
         )
         if {"above", "below"} <= set(sides):
             return Verdict("mixed", "The agents differ over coworkers and roamers", reason)

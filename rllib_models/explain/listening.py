@@ -11,9 +11,19 @@ from numpy.typing import NDArray
 from rllib_models.explain.costs import ENTRIES_AT_ONCE, affordable
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
+from rllib_models.explain.messages import (
+    NEVER_ARRIVED,
+    arrivals,
+    differ,
+    draw_donors,
+    link_of,
+    messages_in,
+    replace_messages,
+    senders,
+)
+from rllib_models.explain.probe import compare, usual_temperature
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
-from rllib_models.networks.channel import Steps
 from rllib_models.play.team import Team
 
 REPLACEMENTS = 8
@@ -28,10 +38,11 @@ class Listening:
     episode: NDArray
     """`[decision]`"""
     values: Arrays
-    """Each `[decision, receiver, sender]`, and NaN where no other agent's message was tried.
+    """Each `[decision, receiver, sender]`, and NaN where no other agent's message was changed.
 
     "attention" is the weight on the sender, "change" the total variation in p when its message is
     replaced, "flips" the share of replacements that change the action, and "influence" is in nats.
+    A gate that has a σ for each sender adds it as "gate".
     """
 
     @cached_property
@@ -59,14 +70,18 @@ class Listening:
     @property
     def verdict(self) -> Verdict:
         change, flips = self.scores["change"], self.scores["flips"]
-        reason = f"Replacing a message moves p by {change:.3f} and flips {flips:.1%} of actions."
+        reason = (
+            f"Replacing a message moves {change:z.1%} of a receiver's action probability, and "
+            f"changes {flips.estimate:.1%} of its actions."
+        )
         overall = side(change, NOTICEABLE_CHANGE)
         if overall == "above":
             return Verdict("good", "Receivers listen", reason)
         # In a large team, the mean over all pairs hides the few that count.
-        sides = [side(pair["change"], NOTICEABLE_CHANGE) for pair in self.pairs.values()]
-        if count := sides.count("above"):
-            return Verdict("mixed", f"Receivers listen in {count} of {len(sides)} pairs", reason)
+        changes, among = self.values["change"], len(self.pairs)
+        each = (over_episodes(changes[:, r, s], self.episode, among) for r, s in self.pairs)
+        if count := sum(side(pair, NOTICEABLE_CHANGE) == "above" for pair in each):
+            return Verdict("mixed", f"Receivers listen in {count} of {among} pairs", reason)
         if overall == "below":
             return Verdict("bad", "Receivers hardly listen", reason)
         return Verdict("unknown", "Receivers are not shown to listen", reason)
@@ -79,89 +94,67 @@ class Listening:
         return {"verdict": self.verdict, **self.scores, "pairs": pairs}
 
 
-def gates(team: Team, decisions: Decisions) -> dict[str, Interval]:
-    """Each receiver's σ: 0 takes the sender's observation, and 1 its hidden message."""
-    if "gate" not in decisions.traces:
-        raise NotApplicable(f"The team has no {'gate' if team.network.link else 'channel'}.")
-    sigma = np.where(decisions.alive, decisions.traces["gate"], np.nan).T
-    return {a: over_episodes(x, decisions.episode) for a, x in zip(team.agents, sigma, strict=True)}
-
-
-def listening(team: Team, decisions: Decisions, most: int = 400, seed: int = 0) -> Listening:
+def listening(
+    team: Team,
+    decisions: Decisions,
+    most: int = 400,
+    seed: int = 0,
+    temperature: float | None = None,
+) -> Listening:
     """Replace each sender's message in up to `most` decisions by others that it really sent.
 
     A team that is too large for that gets fewer decisions, and in each only some senders, in turn.
     """
+    link_of(team)
     rng, count = np.random.default_rng(seed), len(team.agents)
-    sent = senders(team, decisions)
+    temperature = temperature or usual_temperature(team, decisions)
     trials = affordable(team) // REPLACEMENTS
     most = min(most, max(FEWEST_DECISIONS, trials // count))
-    rows = np.sort(rng.permutation(len(sent))[:most])
+    rows = np.sort(rng.permutation(len(decisions.alive))[:most])
     each = min(count, max(1, trials // len(rows)))
     turn = each * np.arange(len(rows))[:, None]
     tried = (np.arange(count) - turn) % count < each  # [row, sender]
-    arrived = decisions.draws["links"] & sent[:, None] & decisions.alive[..., None]
-    arrived = arrived[rows] & ~np.eye(count, dtype=bool)
+    arrived = arrivals(team, decisions)[rows]
     if not arrived.any():
-        raise NotApplicable("No message from another agent ever arrived.")
+        raise NotApplicable(NEVER_ARRIVED)
     size = max(1, ENTRIES_AT_ONCE // (REPLACEMENTS * decisions.observations[0].size))
     parts = (slice(first, first + size) for first in range(0, len(rows), size))
-    found = [_replace_each(team, decisions, rows[part], tried[part], rng) for part in parts]
+    found = [_replace_each(team, decisions, rows[x], tried[x], temperature, rng) for x in parts]
     scores = np.concatenate(found, 1)
+    if not (tested := arrived & ~np.isnan(scores[0])).any():
+        raise NotApplicable("Each sender always sent the same, so replacing it would test nothing.")
     weights = decisions.traces.get("listening")
     named = {} if weights is None else {"attention": weights[rows].mean(1)}
+    if "pair_gate" in decisions.traces:
+        named["gate"] = decisions.traces["pair_gate"][rows]
     named |= dict(zip(("change", "flips", "influence"), scores, strict=True))
-    values = {name: np.where(arrived & tried[:, None], x, np.nan) for name, x in named.items()}
+    values = {name: np.where(tested, x, np.nan) for name, x in named.items()}
     return Listening(team.agents, decisions.episode[rows], values)
 
 
 def _replace_each(
-    team: Team, decisions: Decisions, rows: NDArray, tried: NDArray, rng: np.random.Generator
+    team: Team,
+    decisions: Decisions,
+    rows: NDArray,
+    tried: NDArray,
+    temperature: float,
+    rng: np.random.Generator,
 ) -> NDArray:
-    """`[(change, flips, influence), row, receiver, sender]`, where `tried` `[row, sender]`."""
+    """`[(change, flips, influence), row, receiver, sender]`, where `tried` `[row, sender]`.
+
+    It is NaN elsewhere, and where every replacement was the same as the original.
+    """
     count, repeated = len(team.agents), rows.repeat(REPLACEMENTS)
     scores, actor = np.zeros((3, len(rows), count, count)), team.make_actor(1)
     steps, memory = decisions.inputs(repeated)
     donors = draw_donors(senders(team, decisions), len(repeated), rng, repeated)
+    real, others = (messages_in(decisions.traces, x) for x in (repeated[:, None], donors))
+    tried = tried & differ(real, others).reshape(len(rows), REPLACEMENTS, count).any(1)
     for sender in np.flatnonzero(tried.any(0)):
         replaced = np.broadcast_to(np.arange(count) == sender, donors.shape)
-        edited = replace_messages(steps, replaced, decisions, donors)
-        preferences = actor.forward(edited, memory).preferences
+        preferences = actor.forward(replace_messages(steps, replaced, others), memory).preferences
         for receiver, policy in enumerate(team.network.policies):
-            real = torch.from_numpy(decisions.preferences[receiver][rows]).double()[:, None]
-            other = preferences[receiver].double().unflatten(0, (len(rows), -1))
-            scores[:, :, receiver, sender] = torch.stack(policy.head.compare(real, other)).numpy()
-    return scores
-
-
-def senders(team: Team, decisions: Decisions) -> NDArray:
-    """`[decision, sender]`: whose message was due to arrive."""
-    if team.network.link is None or team.blueprint.encoder is None:
-        raise NotApplicable("The team's agents send each other no messages.")
-    return decisions.alive & (decisions.episode_step >= team.network.link.latency)[:, None]
-
-
-def draw_donors(
-    sent: NDArray, count: int, rng: np.random.Generator, avoid: NDArray | None = None
-) -> NDArray:
-    """`[count, sender]`: decisions in which that sender spoke, other than `avoid` `[count]`."""
-    donors = np.zeros((count, sent.shape[1]), np.int64)
-    for sender, spoke in enumerate(sent.T):
-        if len(pool := np.flatnonzero(spoke)):
-            picks = rng.integers(len(pool), size=count)
-            donors[:, sender] = pool[picks - (pool[picks] == avoid)]
-    return donors
-
-
-def replace_messages(steps: Steps, replaced: NDArray, source: Decisions, donors: NDArray) -> Steps:
-    """Where `replaced` `[env, sender]`, what arrives is what did in `source`'s rows `donors`."""
-    each, mask = np.arange(donors.shape[1]), torch.tensor(replaced)
-    h = torch.from_numpy(source.traces["message"][donors, :, each]).transpose(1, 2)
-    zero, draws = torch.zeros(()), {"gain": (~mask).float()[None]}
-    arrived = {"message_noise": (h, mask[:, None])}
-    if "observation" in source.traces:
-        o = torch.from_numpy(source.traces["observation"][donors, each])
-        arrived["observation_noise"] = o, mask
-    for name, (donated, where) in arrived.items():
-        draws[name] = donated[None].where(where[..., None], steps.draws.get(name, zero))
-    return steps._replace(draws=steps.draws | draws)
+            before = torch.from_numpy(decisions.preferences[receiver][rows])
+            after = preferences[receiver].unflatten(0, (len(rows), -1))
+            scores[:, :, receiver, sender] = compare(policy, before, after, temperature)
+    return np.where(tried[:, None], scores, np.nan)

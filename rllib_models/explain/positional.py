@@ -13,7 +13,6 @@ from rllib_models.explain.places import is_centred, places
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.networks.eda3 import EDA3
-from rllib_models.networks.metering import weight_bytes
 from rllib_models.play.evaluation import batches
 from rllib_models.play.loop import Episodes
 from rllib_models.play.team import Team, heatmaps
@@ -88,7 +87,8 @@ def territories(
     def count(batch: Episodes, counted: NDArray) -> None:
         """Where the agents marked in `counted`, `[env, agent]`, ended their last step."""
         if batch.outcome is not None and (cells := batch.game.positions()) is not None:
-            where = (counted.nonzero()[1], *cells[counted].T)
+            counted = counted & np.isfinite(cells).all(-1)  # The game may give some no position.
+            where = (counted.nonzero()[1], *cells[counted].astype(int).T)
             np.add.at(visits, where, 1)
             if grid.collected:
                 np.add.at(
@@ -134,7 +134,7 @@ def experience(team: Team) -> Experience:
 def development(team: Team) -> Development:
     """Positional attention from checkpoint to checkpoint."""
     last = positional_attention(team)
-    if weight_bytes(team.network) > HISTORY_TEAM_BYTES:
+    if sum(x.nbytes for x in team.network.parameters()) > HISTORY_TEAM_BYTES:
         raise NotApplicable("The team is too large to open all its earlier teams at once.")
     history = team.history()
     if len(history) < 2:

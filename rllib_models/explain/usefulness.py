@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from collectgame.settings import UsageError
 from rllib_models.explain.decisions import Arrays, Decisions
+from rllib_models.explain.hampering import Hampered
 from rllib_models.explain.intervals import Interval, difference, interval
-from rllib_models.explain.side_by_side import play_side_by_side
+from rllib_models.explain.messages import NEVER_ARRIVED, NO_MESSAGES, arrivals
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.verdicts import Verdict, side
 from rllib_models.play.evaluation import evaluate
@@ -29,6 +31,8 @@ class Usefulness:
     """The level of each in the team's own channel."""
     cut: int | None = None
     """The decisions after which episodes were ended early, if they were."""
+    arrived: bool = True
+    """Whether any message reached another agent. If not, muting and shuffling changed nothing."""
 
     @cached_property
     def scores(self) -> dict[str, dict[str, Interval]]:
@@ -43,9 +47,11 @@ class Usefulness:
     def verdict(self) -> Verdict | None:
         if "shuffled" not in self.returns:
             return None
+        if not self.arrived:
+            return Verdict("unknown", "The messages are not tested", NEVER_ARRIVED)
         shuffled, muted = (self.scores[name]["difference"] for name in ("shuffled", "muted"))
         reason = (
-            f"Shuffling them changes the return by {shuffled:+.1f}, and muting by {muted:+.1f}."
+            f"Shuffling them changes the return by {shuffled:+z.1f}, and muting by {muted:+z.1f}."
         )
         reason += f" Episodes are cut to {self.cut} decisions." if self.cut else ""
         # Neither loss is enough alone. Training may never have met silence, and a team that wrong
@@ -53,10 +59,12 @@ class Usefulness:
         match side(shuffled), side(muted):
             case "below", "below":
                 return Verdict("good", "The messages help", reason)
-            case _, "above":
-                return Verdict("bad", "The team does better without its messages", reason)
-            case "above", _:
-                return Verdict("bad", "The team does better with wrong messages", reason)
+            case (_, "above") | ("above", _):
+                how = "without its" if side(muted) == "above" else "with wrong"
+                headline = f"The team does better {how} messages"
+                if self.cut:  # What costs return early may pay later.
+                    return Verdict("unknown", f"{headline} in the first {self.cut} steps", reason)
+                return Verdict("bad", headline, reason)
             case "below", _:
                 return Verdict("mixed", "Wrong messages hurt, but silence is not shown to", reason)
             case _, "below":
@@ -88,7 +96,7 @@ def usefulness(
     `cut` is a `max_cycles` for these episodes alone.
     """
     if (link := team.network.link) is None:
-        raise NotApplicable("The team has no channel.")
+        raise NotApplicable(NO_MESSAGES)
     if not episodes:
         raise NotApplicable(
             "The team is too large to play under every channel at once. Score one at a time, as "
@@ -104,8 +112,11 @@ def usefulness(
     # Alone, the relay's one agent has nobody whose messages could be muted or shuffled.
     if talks:
         variants.append(team)
-    source, terms = decisions if talks else None, (episodes, seed, epsilon, explore)
-    intact, *others = play_side_by_side(variants, source, *terms, on_progress)
+    muted, shuffled = np.zeros((2, len(variants), len(team.agents)), bool)
+    shuffled[-1] = talks
+    actor = Hampered(variants, episodes, seed, decisions, muted, shuffled)
+    games = [team.make_games(episodes) for _ in variants]
+    intact, *others = actor.play(games, epsilon, explore, on_progress)["episode_return"]
 
     curves = {name: {level: intact} for name, level in own.items()}
     for (name, level), played in zip(channels, others, strict=False):
@@ -116,14 +127,16 @@ def usefulness(
     returns["noised"] = curves["noise"][loud]
     if silent:
         check_silent(team, silent)
-        returns[SILENT] = evaluate(silent.cut_to(cut), *terms).figures["episode_return"]
-    return Usefulness(returns, {k: dict(sorted(c.items())) for k, c in curves.items()}, own, cut)
+        control = evaluate(silent.cut_to(cut), episodes, seed, epsilon, explore)
+        returns[SILENT] = control.figures["episode_return"]
+    curves = {name: dict(sorted(curve.items())) for name, curve in curves.items()}
+    return Usefulness(returns, curves, own, cut, bool(arrivals(team, decisions).any()))
 
 
 def check_silent(team: Team, silent: Team) -> None:
     """Refuse a control that has a channel, or whose returns come from another game."""
     if not team.network.link:
-        raise UsageError(f"{team.path} has no channel, so it needs no silent team beside it.")
+        raise UsageError(f"{team.path} sends no messages, so it needs no silent team beside it.")
     if silent.network.link:
         raise UsageError(f"{silent.path} has a channel. Give a team trained with message: none.")
     if silent.description.game != team.description.game:

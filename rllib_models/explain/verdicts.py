@@ -1,12 +1,16 @@
 """Plain words from intervals. A check passes or fails only if its whole confidence interval lies on
-one side of the threshold. Otherwise it is undecided."""
+one side of the threshold. Otherwise it is undecided, or not tested if nothing could be measured."""
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, get_args
 
 from rllib_models.explain.intervals import Interval
 
-CheckResult = Literal["passed", "failed", "undecided"]
+CheckResult = Literal["passed", "failed", "undecided", "not tested"]
+
+FEWEST_FOR_NONE = 30
+"""The whole episodes that it takes to say that something has no effect. An effect that shows in one
+episode in ten is missed by so many less than one time in twenty."""
 
 
 class Verdict(NamedTuple):
@@ -23,6 +27,8 @@ class Check(NamedTuple):
 
     @property
     def outcome(self) -> CheckResult:
+        if not self.value.tested:
+            return "not tested"
         found = side(self.value, self.bar)
         return "undecided" if found is None else "passed" if found == self.must_be else "failed"
 
@@ -34,11 +40,27 @@ def side(value: Interval, bar: float = 0.0) -> Literal["above", "below"] | None:
     return "above" if value.low > bar else "below" if value.high < bar else None
 
 
+def extent(episodes: int, cut: int | None) -> str:
+    """What a measure covers, if its episodes were ended after `cut` decisions."""
+    return f"the first {cut} steps of {episodes} episodes" if cut else f"{episodes} whole episodes"
+
+
+def can_show_none(episodes: int, cut: int | None) -> bool:
+    """Whether no effect in these episodes means that there is none."""
+    return not cut and episodes >= FEWEST_FOR_NONE
+
+
+def listed(names: Sequence[str]) -> str:
+    """As in "a, b and c", or "a, b, c and 5 more"."""
+    *first, last = names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def judge_heatmap(subject: str, checks: Mapping[str, Check]) -> Verdict:
     """Faithful means that every check is passed."""
     groups = {
         outcome: [name for name, check in checks.items() if check.outcome == outcome]
-        for outcome in ("passed", "failed", "undecided")
+        for outcome in get_args(CheckResult)
     }
     reason = " ".join(
         f"{outcome.capitalize()}: {', '.join(names)}." for outcome, names in groups.items() if names

@@ -16,7 +16,18 @@ from rllib_models.compare.groups import Group, differing, gather, in_words, prin
 from rllib_models.compare.rows import RETURN, Comparison, Row
 from rllib_models.compare.tables import heading
 from rllib_models.explain.intervals import Interval, interval
-from rllib_models.report.plates import BLUE, GOLD, GREEN, INK, ORANGE, PINK, SKY, Plate, styled
+from rllib_models.report.plates import (
+    BLUE,
+    GOLD,
+    GREEN,
+    INK,
+    MUTED,
+    ORANGE,
+    PINK,
+    SKY,
+    Plate,
+    styled,
+)
 from rllib_models.runs.results import RETURN as RETURN_KEY
 
 COLOURS = (BLUE, ORANGE, GREEN, PINK, GOLD, SKY, INK, "#999999")
@@ -27,7 +38,12 @@ CHANNEL = {
     "channel.dropout": "Share of messages dropped",
     "channel.delay": "Delay of messages (decisions)",
     "channel.range": "Range of messages",
+    "channel.observation_noise": "Noise on sent observations (standard deviation)",
+    "channel.message_noise": "Noise on hidden messages (standard deviation)",
+    "channel.fault_rate": "Chance that a sender is faulty for an episode",
 }
+GATES = {"gate": ("Gate σ", 0), "interpolation_value": ("Interpolation value, 1 − σ", 1)}
+"""For each way of showing the gate, its label and its value when only the observation is used."""
 
 
 class _Line(NamedTuple):
@@ -91,12 +107,18 @@ def _draw_curves(axes: Axes, comparison: Comparison, groups: list[Group], key: s
         [handle] = axes.plot(steps, mean, color=colour, ls=dash, lw=1.5, marker=_dot(steps))
         lines.append(_Line(group.label, _seeds(len(curves)), handle, numbers))
         bands.append((steps, low, high, colour))
+    label = heading(key)
+    if gate := GATES.get(key.removeprefix("learners/")):
+        label, level = gate
+        axes.axhline(level, color=MUTED, lw=0.6, ls=":")
+        beside: Any = {"ha": "right", "va": "bottom", "color": MUTED}
+        axes.text(1, level, "observation only", transform=axes.get_yaxis_transform(), **beside)
     # The interval of two or three seeds can be wide enough to flatten every curve.
     axes.set_ylim(axes.get_ylim())
     for steps, low, high, colour in bands:
         axes.fill_between(steps, low, high, color=colour, alpha=0.12, lw=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(xlabel="Steps", ylabel=heading(key))
+    axes.set(xlabel="Steps", ylabel=label)
     axes.set_xlim(left=0)
     axes.set_title("During training: mean, 95% interval and each seed", loc="left")
     return lines

@@ -7,6 +7,7 @@ from pathlib import Path
 from rllib_models.compare import tables
 from rllib_models.compare.rows import Comparison
 from rllib_models.report import comparison_figures as figures
+from rllib_models.report.comparison_matrices import cross_play_figure
 from rllib_models.runs.results import RETURN
 from rllib_models.storage import Where, prepare_folder
 
@@ -31,6 +32,10 @@ def write_comparison(
         "table.csv": tables.table_csv(comparison),
         "seeds.csv": tables.seeds_csv(comparison),
     }
+
+    if comparison.matrices:
+        plates["cross_play"] = cross_play_figure(comparison.matrices)
+        texts["cross_play.csv"] = tables.cross_play_csv(comparison)
 
     path = prepare_folder(Path(folder))
     for name, text in texts.items():

@@ -13,6 +13,7 @@ from rllib_models.report.positional_figures import (
 )
 from rllib_models.report.score_figures import channel_figure, class_figure, faithfulness_figure
 from rllib_models.report.situation_figure import situation_figure
+from rllib_models.report.team_figures import content_figure, importance_figure
 
 DRAWERS: dict[str, Callable[[Any], Plate]] = {
     "situations": situation_figure,
@@ -23,6 +24,8 @@ DRAWERS: dict[str, Callable[[Any], Plate]] = {
     "experience": experience_figure,
     "development": development_figure,
     "usefulness": channel_figure,
+    "content": content_figure,
+    "importance": importance_figure,
 }
 
 

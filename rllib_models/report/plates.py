@@ -14,10 +14,10 @@ from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 
 INK, MUTED, RULE = "#1c2333", "#5d677c", "#d5dae4"
-# From Okabe and Ito's palette. It and both scales survive colour blindness and a grey printer.
+# From Okabe and Ito's palette. It and the scales survive colour blindness.
 BLUE, ORANGE, GREEN, PINK, GOLD = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#f0b400"
 SKY = "#56b4e9"
-ATTENTION, COUNTS = "viridis", "magma"
+ATTENTION, COUNTS, CONTRAST = "viridis", "magma", "RdBu"
 ATTENTION_LABEL = "attention, mean over heads"
 STYLE: Any = {
     "font.size": 8,

@@ -80,7 +80,8 @@ def place_figure(found: Places) -> Plate:
 @styled()
 def experience_figure(found: Experience) -> Plate:
     """Figures 7 and 8: a row for each agent. Each panel has its own scale, stated beneath it."""
-    titles = ("Positional attention", *found.channels[:MOST_CHANNELS])
+    channels = ("walls or unseen" if name == "walls" else name for name in found.channels)
+    titles = ("Positional attention", *channels)[: 1 + MOST_CHANNELS]
     figure, panels = _agent_rows(found.agents, titles, 1.15, captions=True)
     for row, heads, counts in zip(panels, found.positional, found.counts, strict=False):
         for column, (axes, grid) in enumerate(

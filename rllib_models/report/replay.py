@@ -1,147 +1,130 @@
 """What the page's player needs to show an episode, as JSON values."""
 
+import gzip
+import json
 import math
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from collectgame.layout import Layout
+from collectgame.padding import own_part
 from collectgame.settings import UsageError
 from rllib_models.explain.analysis import Explanation
-from rllib_models.explain.backgrounds import default_tokens, layouts
+from rllib_models.explain.backgrounds import background, default_tokens, layouts
 from rllib_models.explain.budgets import probed_within
+from rllib_models.explain.contrast import contrast
 from rllib_models.explain.costs import WORK
-from rllib_models.explain.kinds import batched_heatmaps
+from rllib_models.explain.decisions import STORY_SHARES, Decisions
 from rllib_models.explain.probe import Probe
-from rllib_models.report import plates
+from rllib_models.report.agent_replay import agent_replay, cells_shown, rounded
 from rllib_models.report.film import film
 
-MOST_NUMBERS = 1_500_000
-"""With very many agents or tokens, fewer decisions are shown."""
+MOST_BYTES = 6_000_000
+"""Of all the episodes when packed. Only the pictures give way to it."""
+MOST_NUMBERS, MOST_PICTURES = 2_500_000, 450
+"""Over all the episodes. Beyond either, fewer decisions are shown. A grid's tiles do not count."""
 OCCLUSION_WORK = 10 * WORK
 """As `probed_within` counts it: occlusion is about a tenth of a whole probing."""
-MOST_CELLS = 2500
-"""A larger observation is a picture, which cells and marks cannot show."""
 
 
 def replay(
-    explanation: Explanation, on_progress: Callable[[float], None] = lambda share: None
+    explanation: Explanation,
+    episode: int = 0,
+    on_progress: Callable[[float], None] = lambda share: None,
+    most_bytes: float = MOST_BYTES,
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The player's data, whose lists over time follow "steps", and what it must go without."""
-    team, played = explanation.team, explanation.sample
-    story, skipped, structures = played.story, {}, layouts(team)
-    numbers = len(team.agents) ** 2 if "listening" in story.traces else 0
-    for policy, layout in zip(team.network.policies, structures, strict=True):
-        tokens = policy.encoder.tokens or default_tokens(policy.shape, layout)
-        numbers += 10 * len(tokens) + min(math.prod(policy.shape), MOST_CELLS) // 8
-    # Occlusion probes every agent in every decision that is shown.
-    wanted = len(story.episode_step) * len(team.agents)
-    affordable = probed_within(team, story, wanted, OCCLUSION_WORK)
-    stride = math.ceil(max(len(story.episode_step) * numbers / MOST_NUMBERS, wanted / affordable))
-    story = story.take(np.arange(0, len(story.episode_step), stride))
+    """One episode's data, whose lists over time follow "steps", and what it must go without."""
+    team, played, structures = explanation.team, explanation.sample, layouts(explanation.team)
+    strides = _strides(explanation, structures)
+    counts = [math.ceil(len(s.episode) / n) for s, n in zip(played.stories, strides, strict=True)]
+    story = played.stories[episode]
+    story = story.take(np.arange(0, len(story.episode), strides[episode]))
 
+    agents, interest = [], []
     temperature = explanation.faithfulness.temperature
-    agents = [
-        _agent(Probe(team, index, story, layout, temperature), played.actions[story.episode_step])
-        for index, layout in enumerate(structures)
-    ]
-    try:
-        board = film(explanation, story, on_progress)
-    except UsageError as reason:
-        board, skipped["Pictures of the game"] = None, str(reason)
+    taken = played.actions[story.episode_step, episode]
+    for index, layout in enumerate(structures):
+        probe = Probe(team, index, story, layout, temperature)
+        removals = contrast(probe, _usual(probe, played.decisions))
+        agents.append(agent_replay(probe, removals, taken[:, index]))
+        actions = agents[-1]["actions"]
+        meant = np.equal(actions["best"], actions["taken"]).all(1) if actions["part"] else True
+        interest.append(meant * _interest(story.attention[index], removals.occlusion))
     heard = story.traces.get("listening")
     data = {
         "steps": story.episode_step.tolist(),
-        "length": len(played.actions),
-        "board": board,
+        "length": int(played.figures["episode_len"][episode]),
+        "return": float(played.figures["episode_return"][episode]),
+        "opening": _opening(story, np.array(interest).T),
         "agents": agents,
-        "listening": None if heard is None or len(agents) < 2 else _rounded(heard.mean(1)),
-        "colours": {"attention": _colours(plates.ATTENTION), "occlusion": _colours(plates.COUNTS)},
+        "listening": None if heard is None or len(agents) < 2 else rounded(heard.mean(1), 4),
     }
-    return data, skipped
+    room = most_bytes * counts[episode] / sum(counts)
+    room = max(room - len(packed(data)), room / 4)
+    try:
+        return data | {"board": film(explanation, story, room, on_progress)}, {}
+    except UsageError as reason:
+        return data | {"board": None}, {"Pictures of the game": str(reason)}
 
 
-def _agent(probe: Probe, actions: NDArray) -> dict[str, Any]:
-    story, index, tokens = probe.decisions, probe.agent, probe.tokens
-    name, maps = probe.team.agents[index], {}
-    if (standard := story.attention[index]) is not None:
-        # Standard attention is kept from the pass that chose the action, and not made again.
-        maps["standard"] = standard
-        for kind, (weights, rest) in batched_heatmaps(probe.policy, probe.whole).items():
-            flat = weights.reshape(*rest.shape, -1)
-            maps.setdefault(kind, np.concatenate([rest[..., None], flat], -1))
-    maps["occlusion"] = np.pad(np.abs(probe.occlusion), ((0, 0), (1, 0)))[:, None]
-    gates = story.traces.get("gate")
-    return {
-        "name": name,
-        "alive": story.alive[:, index].tolist(),
-        "shape": tokens.shape,
-        "labels": tokens.labels,
-        # Each is [step, head, 1 + token].
-        "maps": {kind: _rounded(values) for kind, values in maps.items()},
-        "view": _view(probe) if len(tokens.shape) == 2 else None,
-        "in_sight": _in_sight(probe),
-        "actions": _actions(probe, actions[:, index]),
-        "gate": None if gates is None else _rounded(gates[:, index]),
-    }
+def packed(data: Any) -> bytes:
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    return gzip.compress(text.encode(), 4, mtime=0)
 
 
-def _view(probe: Probe) -> dict[str, Any]:
-    """Each cell is 0, or 1 + the first channel that is not 0 there."""
-    rows, columns, channels = probe.observations.shape[1:]
-    numbered = tuple(f"channel {number}" for number in range(channels))
-    kinds = probe.layout.channel_kinds or probe.layout.channels or numbered
-    held = (probe.observations != 0).reshape(len(probe.rows), rows * columns, channels)
-    cells = (1 + held.argmax(-1)) * held.any(-1)
-    return {
-        "rows": rows,
-        "columns": columns,
-        "patch": int((probe.tokens.owner[0, :, 0] == 0).sum()),
-        "kinds": kinds,
-        "cells": cells.tolist() if rows * columns <= MOST_CELLS else None,
-    }
+def _strides(explanation: Explanation, structures: list[Layout]) -> list[int]:
+    """For each story, n where the page has room and time for every nth of its decisions."""
+    team, played = explanation.team, explanation.sample
+    lengths, agents = [len(story.episode) for story in played.stories], len(team.agents)
+    numbers = agents**2 if "listening" in played.story.traces else 0
+    for index, (policy, layout) in enumerate(zip(team.network.policies, structures, strict=True)):
+        tokens = len(policy.encoder.tokens or default_tokens(policy.shape, layout))
+        attention, preferences = played.story.attention[index], played.story.preferences[index]
+        heads = 0 if attention is None else attention.shape[1]
+        numbers += (3 * heads + 1) * tokens + (1 + tokens) * preferences.shape[1]
+        numbers += cells_shown(policy.shape, layout)
+    # Occlusion probes every agent in every decision that is shown.
+    affordable = probed_within(team, played.story, sum(lengths) * agents, OCCLUSION_WORK) / agents
+    with closing(team.make_games(1)) as game:
+        room = min(MOST_NUMBERS / numbers, affordable, math.inf if game.grid else MOST_PICTURES)
+
+    # One episode without gaps is worth more than three with them.
+    first, *rest = lengths
+    stride = 1 if first <= 0.9 * room else math.ceil(first / (STORY_SHARES[0] * room))
+    left = max(room - math.ceil(first / stride), 1)
+    return [stride, *[math.ceil(sum(rest) / left)] * len(rest)]
 
 
-def _in_sight(probe: Probe) -> list:
-    """`[step, token]`. Only entities can be out of sight."""
-    seen = np.ones(probe.occupied.shape, int)
-    for entity in probe.layout.entities:
-        if entity.visible is not None and probe.tokens.labels:
-            seen[:, probe.tokens.owner[entity.visible]] = probe.observations[:, entity.visible] > 0
-    return seen.tolist()
+def _usual(probe: Probe, sampled: Decisions) -> NDArray | None:
+    """For a vector, the background of all episodes, and not of the one that is shown.
+
+    Within one episode, an entry that holds still, such as a goal, would be replaced by itself.
+    """
+    acted = sampled.alive[:, probe.agent]
+    if len(probe.policy.shape) == 3 or not acted.any():
+        return None
+    seen = own_part(sampled.observations[acted, probe.agent], probe.policy.shape)
+    return background(seen, probe.layout)
 
 
-def _actions(probe: Probe, taken: NDArray) -> dict[str, Any]:
-    """An action that is not allowed has no value."""
-    blueprint, head = probe.team.blueprint, probe.policy.head
-    space, preferences = (
-        blueprint.agents[probe.agent].actions,
-        probe.decisions.preferences[probe.agent],
-    )
-    numbered = [f"{'entry' if space.shape else 'action'} {n}" for n in range(space.size)]
-    in_parts = [f"part {i}: {n}" for i, count in enumerate(space.parts) for n in range(count)]
-    names = list(probe.layout.actions or in_parts or numbered)
-    if space.shape is not None:
-        values = _rounded(space.to_game(preferences))
-        return {"kind": head.label, "names": names, "values": values, "taken": None}
-    shown = head.shown(torch.from_numpy(preferences)).numpy().astype(float).round(3)
-    values = np.where(probe.decisions.legal(probe.agent), shown, np.array(None)).tolist()
-    if space.parts and blueprint.head.is_policy:
-        return {"kind": head.label, "names": names, "values": values, "taken": None}
-    if space.parts:
-        indices = space.combinations() + np.cumsum((0, *space.parts[:-1]))
-        names = [", ".join(names[index] for index in each) for each in indices]
-        taken = np.ravel_multi_index(tuple(taken.T[: len(space.parts)]), space.parts)
-    chosen = {"taken": taken.tolist(), "best": preferences.argmax(-1).tolist()}
-    return {"kind": head.label, "names": names, "values": values, **chosen}
+def _interest(attention: NDArray | None, occlusion: NDArray) -> NDArray:
+    """`[decision]`: high where several tokens both draw attention and matter."""
+    weights = 1 if attention is None else attention.mean(1)[:, 1:]
+    # The root favours several tokens over one that takes everything.
+    return ((weights * np.abs(occlusion)) ** 0.25).sum(1)
 
 
-def _rounded(values: NDArray) -> list:
-    return values.astype(float).round(3).tolist()
-
-
-def _colours(name: str) -> list[str]:
-    return [mpl.colors.to_hex(mpl.colormaps[name](x)) for x in np.linspace(0, 1, 64)]
+def _opening(story: Decisions, interest: NDArray) -> dict[str, int]:
+    """The most interesting of the moments `[decision, agent]` that have the most to show."""
+    fit, steps = story.alive, story.episode_step[:, None]
+    wishes = [interest > 0, steps >= steps[-1] // 10]  # By then the agents have left their starts.
+    if (heard := story.traces.get("listening")) is not None:
+        wishes.insert(1, heard.any((1, 3)))
+    for wish in wishes:
+        fit = fit & wish if (fit & wish).any() else fit
+    row, agent = np.unravel_index(np.where(fit, interest, -1).argmax(), interest.shape)
+    return {"row": int(row), "index": int(agent)}

@@ -1,5 +1,7 @@
 """A game that only a message can win, and a team wired by hand to win it."""
 
+import math
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -60,4 +62,24 @@ def make_signallers(make_team, deaf=False, heeds=0, **env_config):
         policy.head.actor = actor = nn.Linear(policy.core.width, 2, bias=False)
         actor.weight.zero_()
         actor.weight[:, -size] = torch.tensor([-10.0, 10.0])
+    return team
+
+
+@torch.no_grad()
+def make_bilinguals(make_team, read, **env_config):
+    """The sign travels in both parts. "hidden", "observation" or "both" are `read`."""
+    team = make_signallers(make_team, **env_config)
+    for policy in team.network.policies:
+        core, size = policy.core, policy.core.state_size
+        core.gate.bias.fill_(0.5)
+        # The sign gets into h by way of the second unit of the state.
+        policy.encoder.register_forward_hook(
+            lambda _, seen, out: out._replace(
+                features=seen[0].repeat(1, out.features.shape[-1] // 2)
+            )
+        )
+        core.see.weight[2 * size + 1, 0] = 5
+        core.message.weight[core.settings.key_size + (read == "observation"), 1] = 1
+        core.project.weight *= {"hidden": 0, "observation": 1, "both": math.tanh(1)}[read]
+    team.network.restack()
     return team

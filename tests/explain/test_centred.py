@@ -5,6 +5,7 @@ import pytest
 
 from rllib_models.explain.analysis import analyse
 from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.contrast import contrast
 from rllib_models.explain.decisions import sample
 from rllib_models.explain.probe import Probe
 from rllib_models.report.figures import figures
@@ -21,7 +22,7 @@ def test_occlusion_finds_the_one_cell_of_the_window_that_counts(make_team):
     probe = Probe(team, 1, sample(team, 30, epsilon=1).decisions, layouts(team)[1], 1.0)
     holds = probe.observations[:, 2, 3, OBJECTS] == 1
     assert holds.any() and np.array_equal(
-        probe.occlusion != 0, np.outer(holds, np.arange(49) == cell)
+        contrast(probe).occlusion != 0, np.outer(holds, np.arange(49) == cell)
     )
     assert np.flatnonzero(probe.integrated_gradients().any(0)).tolist() == [cell]
 

@@ -7,14 +7,16 @@ from hypothesis.extra.numpy import arrays
 from scipy.stats import spearmanr
 
 from rllib_models.explain.backgrounds import layouts
+from rllib_models.explain.contrast import contrast
 from rllib_models.explain.decisions import over_episodes, sample
 from rllib_models.explain.faithfulness import faithfulness
-from rllib_models.explain.intervals import Interval
+from rllib_models.explain.intervals import Interval, interval
 from rllib_models.explain.interventions import Interventions
 from rllib_models.explain.probe import Probe
 from rllib_models.explain.ranks import rank_correlation
 from rllib_models.explain.verdicts import Check, judge_heatmap
 from tests.explain.reasoners import OBJECTS, make_seekers
+from tests.explain.signalling import make_signallers
 
 TRACKING = {"scenario": "4v8-9", "max_cycles": 12, "frame_skip": 20}
 
@@ -48,7 +50,7 @@ def test_false_reasons_fail_every_check_of_behaviour(make_team):
     failed = {name for name, outcome in outcomes(found).items() if outcome == "failed"}
     assert failed == {"deletion", "insertion", "agreement", "intervention"}
     assert found.verdict.headline == "Attention is not faithful"
-    assert "Better at deletion: occlusion, integrated gradients" in found.verdict.reason
+    assert found.verdict.reason.endswith("Integrated gradients do better at deletion.")
     groups = found.interventions.groups()
     assert groups["most attended"]["p_change"].high < groups["least attended"]["p_change"].low
 
@@ -57,6 +59,29 @@ def test_a_heatmap_that_ignores_the_weights_is_caught(make_team):
     found = scored(make_team, "weightless")
     assert found.checks["randomised weights"].value.estimate == pytest.approx(1)
     assert found.verdict.tone == "mixed"
+
+
+def test_occlusion_is_not_judged_by_checks_that_are_built_from_it(make_team):
+    team = make_signallers(make_team)
+    found = faithfulness(team, sample(team, 8).decisions)
+    assert found.subject == "occlusion" and not found.checks
+    assert found.verdict.tone == "unknown" and "faithful" not in found.verdict.headline
+
+
+def test_removals_that_change_nothing_give_no_verdict(make_team):
+    team = make_seekers(make_team, "truth")
+    decisions = sample(team, 4, 4).decisions._replace(snapshot=None)
+    decisions.observations[:] = 0
+    found = faithfulness(team, decisions)
+    assert found.verdict.headline == "Attention is not tested"
+    assert {outcomes(found)[name] for name in ("deletion", "insertion", "agreement")} == {
+        "not tested"
+    }
+
+
+def test_the_quick_interval_of_a_mean_is_scipys():
+    values = np.random.default_rng(0).exponential(size=30)
+    assert interval(values, seed=3) == pytest.approx(interval(values, np.average, 3), rel=1e-9)
 
 
 def test_the_reference_rankings_find_the_true_reasons_and_chance_does_not(honest):
@@ -93,7 +118,7 @@ def test_occlusion_and_integrated_gradients_match_pencil_arithmetic(make_team):
         return 1 / (1 + 3 * np.exp(-(feature + 0.01) / 0.5))
 
     assert worth.any()
-    assert probe.occlusion == pytest.approx(p(total) - p(total - worth), abs=1e-5)
+    assert contrast(probe).occlusion == pytest.approx(p(total) - p(total - worth), abs=1e-5)
     shares = worth / np.maximum(total, 1e-9) * (p(total) - p(0))
     assert probe.integrated_gradients() == pytest.approx(shares, abs=1e-3)
 
@@ -118,7 +143,7 @@ def test_a_probe_repeats_the_real_decision_with_its_memory_and_noise(make_team, 
     real = torch.from_numpy(probe.decisions.preferences[2] / 0.5).softmax(-1).amax(-1).numpy()
     expected = real if actions == "discrete" else 1
     assert probe.p(probe.rows, probe.observations) == pytest.approx(expected, abs=1e-4)
-    assert np.abs(probe.occlusion).max() > 1e-3
+    assert np.abs(contrast(probe).occlusion).max() > 1e-3
 
 
 def test_a_target_is_moved_out_of_sight_in_the_game_itself(make_team):

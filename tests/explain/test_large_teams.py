@@ -15,7 +15,9 @@ from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.budgets import Budget, budget
 from rllib_models.explain.costs import decision_bytes
 from rllib_models.explain.decisions import each_array, sample
+from rllib_models.explain.positional import development
 from rllib_models.explain.probe import Probe
+from rllib_models.explain.skipping import NotApplicable
 from tests.explain.fields import field
 
 SHORT = {"max_cycles": 6}
@@ -57,6 +59,11 @@ def test_the_pretrained_teams_get_the_whole_budget(name, expected):
     assert budget(rllib_models.load(name), None, 0) == expected
 
 
+def test_an_ordinary_team_is_not_too_large_for_its_history():
+    with pytest.raises(NotApplicable, match="No earlier teams"):
+        development(rllib_models.load("collect-relative"))
+
+
 @pytest.mark.parametrize("settings", [{"rounds": 2, "noise": 0.3}, {"message": "none"}])
 def test_a_talker_probed_alone_decides_as_in_its_team(make_team, settings):
     team = make_team(env_config=SHORT, model="tarmac", head="ppo", **settings)
@@ -69,13 +76,15 @@ def test_a_talker_probed_alone_decides_as_in_its_team(make_team, settings):
     assert alone.p(alone.rows, others) == pytest.approx(expected, abs=1e-4)
 
 
-def test_tokens_removed_a_few_decisions_at_a_time_give_the_same_occlusion(make_team, monkeypatch):
+def test_tokens_removed_a_few_decisions_at_a_time_give_the_same_effects(make_team, monkeypatch):
     team = make_team(env_config=SHORT)
     decisions = sample(team, 2, 6).decisions
-    at_once = Probe(team, 0, decisions, layouts(team)[0], 0.01).occlusion
+    probe = Probe(team, 0, decisions, layouts(team)[0], 0.01)
+    removed = np.broadcast_to(np.eye(26, 25, k=-1, dtype=bool), (len(probe.rows), 26, 25))
+    at_once = probe.p_without(removed)
     monkeypatch.setattr(probe_module, "FLAGS_AT_ONCE", 5 * 26 * 25)
-    in_parts = Probe(team, 0, decisions, layouts(team)[0], 0.01).occlusion
-    assert np.abs(at_once).max() > 1e-3 and in_parts == pytest.approx(at_once, abs=2e-5)
+    in_parts = probe.p_without(removed)
+    assert np.ptp(at_once, 1).max() > 1e-3 and in_parts == pytest.approx(at_once, abs=2e-5)
 
 
 def test_senders_take_turns_when_not_all_can_be_replaced(make_team, monkeypatch):

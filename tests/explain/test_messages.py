@@ -9,17 +9,15 @@ from rllib_models import evaluate
 from rllib_models.explain import budgets
 from rllib_models.explain.analysis import analyse
 from rllib_models.explain.decisions import sample
-from rllib_models.explain.listening import (
-    Listening,
-    gates,
-    listening,
-    replace_messages,
-)
-from rllib_models.explain.side_by_side import play_side_by_side
+from rllib_models.explain.listening import Listening, listening
+from rllib_models.explain.messages import messages_in, replace_messages
+from rllib_models.explain.reliance import gates, reliance
+from rllib_models.explain.side_by_side import SideBySide
 from rllib_models.explain.skipping import NotApplicable
 from rllib_models.explain.usefulness import Usefulness, usefulness
 from rllib_models.networks.heads import ActionHead, GaussianActorCritic
-from tests.explain.signalling import GAME, STEPS, make_signallers
+from tests.explain.errands import make_messengers
+from tests.explain.signalling import GAME, STEPS, make_bilinguals, make_signallers
 
 SPEAKER, LISTENER, IDLER = range(3)
 TRACKING = {"scenario": "4v2-0", "max_cycles": 15, "frame_skip": 10, "reward": "coverage"}
@@ -82,7 +80,7 @@ def test_replacing_a_message_by_itself_changes_nothing(make_team):
     steps, memory = decisions.inputs(rows)
     replaced = np.tile([True, False, True, False], (len(rows), 1))
     for donors, same in ((rows, True), (rows[::-1], False)):
-        edited = replace_messages(steps, replaced, decisions, donors[:, None].repeat(4, 1))
+        edited = replace_messages(steps, replaced, messages_in(decisions.traces, donors[:, None]))
         again = team.make_actor(1).forward(edited, memory).preferences[1].numpy()
         assert np.allclose(again, decisions.preferences[1], atol=1e-7) == same
     assert gates(team, decisions)["camera_3"].estimate == 0.5
@@ -116,6 +114,19 @@ def test_messages_help_only_if_they_beat_both_wrong_ones_and_none(shuffled, mute
     luck = np.array([-1.0, 0, 1, 0])
     returns = {"intact": 0 * luck, "shuffled": shuffled + luck, "muted": muted + luck}
     assert Usefulness(returns, {}, {}).verdict.tone == tone
+
+
+def test_an_early_gain_without_messages_is_not_held_against_them():
+    returns = {"intact": np.zeros(4), "shuffled": np.zeros(4), "muted": np.ones(4)}
+    tone, headline, _ = Usefulness(returns, {}, {}, 25).verdict
+    assert tone == "unknown" and headline.endswith("without its messages in the first 25 steps")
+
+
+def test_a_team_with_memory_alone_is_told_that_it_sends_no_messages(make_team):
+    team = make_team(GAME, {}, "tarmac", "ppo", message="none")
+    for analysis in (gates, listening, usefulness):
+        with pytest.raises(NotApplicable, match="send each other no messages"):
+            analysis(team, decisions_of(team, 2))
 
 
 def test_one_listener_in_a_large_team_is_not_averaged_away():
@@ -158,7 +169,9 @@ def test_each_channel_gives_the_returns_that_evaluate_does(make_team):
 def test_shuffling_spares_what_an_agent_tells_itself(make_team):
     team = cameras(make_team, dropout=1.0)
     decisions = decisions_of(team, 3)
-    returns = usefulness(team, decisions, 5).returns
+    found = usefulness(team, decisions, 5)
+    returns = found.returns
+    assert found.verdict.headline == "The messages are not tested"
     assert (returns["shuffled"] == returns["intact"]).all()
     assert (returns["noised"] != returns["intact"]).any()
     with pytest.raises(NotApplicable, match="ever arrived"):
@@ -182,6 +195,43 @@ def test_a_control_must_be_silent_and_from_the_same_game(make_team):
 def test_equal_teams_side_by_side_explore_alike(make_team, actions, epsilon, explore):
     game = {"scenario": "4v2-0", "max_cycles": 40, "actions": actions}
     team = make_team("tracking_v0", game, "tarmac", "ppo", encoder="mlp")
-    first, second = play_side_by_side([team, team], None, 8, 0, epsilon, explore, lambda _: None)
-    [greedy] = play_side_by_side([team], None, 8, 0, 0.0, False, lambda _: None)
+    games = [team.make_games(8) for _ in range(3)]
+    first, second = SideBySide([team] * 2, 8, 0).play(games[:2], epsilon, explore)["episode_return"]
+    [greedy] = SideBySide([team], 8, 0).play(games[2:])["episode_return"]
     assert first.tolist() == second.tolist() != greedy.tolist()
+
+
+def test_a_message_that_never_changes_is_not_tested(make_team):
+    team = make_signallers(make_team)
+    assert all(sender != LISTENER for _, sender in listening(team, decisions_of(team, 4)).pairs)
+    mute = make_messengers(make_team, says=[])
+    with pytest.raises(NotApplicable, match="always sent the same"):
+        listening(mute, decisions_of(mute, 4))
+
+
+def test_listening_does_not_depend_on_the_scale_of_action_values(make_team):
+    team = make_messengers(make_team, head="dqn")
+    pair = listening(team, decisions_of(team)).pairs[LISTENER, SPEAKER]
+    assert pair["change"].estimate == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("part", ["observation", "hidden"])
+def test_reliance_finds_the_part_that_is_read_whatever_the_gate_says(make_team, part):
+    team = make_bilinguals(make_team, part)
+    decisions = decisions_of(team)
+    found = reliance(team, decisions)["listener"]
+    assert gates(team, decisions)["listener"].estimate == 0.5
+    assert found.pop(part).low > 0.4 and found.popitem()[1].high < 1e-6
+
+
+def test_reliance_on_a_part_that_never_changes_is_not_tested(make_team):
+    team = make_signallers(make_team)
+    found = reliance(team, decisions_of(team, 8))["listener"]
+    assert np.isnan(found["hidden"].estimate) and found["observation"].low > 0
+
+
+@pytest.mark.parametrize(("message", "unread"), [("obs", "hidden"), ("hidden", "observation")])
+def test_the_relay_relies_on_the_one_part_that_its_gate_lets_through(make_team, message, unread):
+    team = make_team("CartPole-v1", {}, "relay", "ppo", message=message, noise=0.1)
+    [found] = reliance(team, decisions_of(team, 8)).values()
+    assert found.pop(unread).high < 1e-7 and found.popitem()[1].low > 1e-6

@@ -21,7 +21,7 @@ def test_explanations_and_reports_import_no_game():
     nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     ours = {name.split(".")[1] for name in imported if name.startswith("collectgame.")}
-    assert ours == {"batched", "layout", "padding", "settings", "yaml_file"}
+    assert ours == {"batched", "layout", "padding", "settings", "sides", "wrappers", "yaml_file"}
 
 
 @pytest.mark.parametrize("name", ["doubled_batch", "DoubledParallel"])

@@ -27,11 +27,11 @@ def test_one_command_writes_the_page_the_figures_and_the_scores(team, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     scores = json.loads(done.stdout)
-    assert scores["episodes"] == 4 and "no channel" in scores["skipped"]["Gates"]
+    assert scores["episodes"] == 4 and "no messages" in scores["skipped"]["Gates"]
     page = (tmp_path / "out/page.html").read_text(encoding="utf-8")
     assert scores["faithfulness"]["verdict"]["headline"] in page
 
-    names = ("situations", "faithfulness", "class_attention", "territories")
+    names = ("situations", "faithfulness", "class_attention", "territories", "importance")
     expected = {f"{name}.{kind}" for name in names for kind in ("png", "pdf", "npz")}
     assert {file.name for file in (tmp_path / "figures").iterdir()} == expected
     numbers = {name: dict(np.load(tmp_path / f"figures/{name}.npz")) for name in names}
