@@ -29,6 +29,7 @@ def replay(capacity: int) -> dict[str, Any]:
 DQN = {"run": "TeamDQN", "env": "collect_v0", STEPS: 200} | replay(1000)
 PPO = {"run": "TeamPPO", "env": "collect_v0", STEPS: 1, "num_epochs": 1}
 FORTY = {"env_config": crowd(40)["env_config"] | {"view": "relative"}}
+LOCAL = {"env_config": {"view": "local"}, STEPS: 2000}
 STOCK = {"min_time_s_per_iteration": 0, STEPS: 1000}
 CASES: dict[str, dict[str, Any]] = {
     "TeamDQN": DQN | replay(100_000) | {STEPS: 2000},
@@ -38,6 +39,7 @@ CASES: dict[str, dict[str, Any]] = {
     | {"env": "tracking_v0", STEPS: 2000},
     "TeamDQN, hiddens [2048, 2048]": DQN | {"hiddens": [2048, 2048], "training_intensity": 1.3},
     "TeamDQN, batches of 65,536": DQN | {"train_batch_size": 65_536, "training_intensity": 64},
+    "TeamDQN, TarMAC, replay of 300,000": DQN | model("tarmac") | replay(300_000) | LOCAL,
     "TeamIQN, 1,024 quantiles": DQN
     | {"run": "TeamIQN", "num_quantiles": 1024, "train_batch_size": 1024, "training_intensity": 1},
     "TeamPPO": PPO,

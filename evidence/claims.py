@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
-from evidence.tables import COLLECT, MODES, TRACKING, explained, label, rows
+from evidence import best_teams, faults
+from evidence.tables import COLLECT, MODELS, MODES, TRACKING, explained, label, rows, settings
 from rllib_models.compare.rows import Row
 from rllib_models.explain.intervals import CONFIDENCE, Interval, difference, interval
 from rllib_models.explain.verdicts import side
@@ -62,7 +63,7 @@ def hidden_fails_under_noise() -> Findings:
             for noisy in rows(experiment, message=mode, noise=noise)
         ]
         if losses:
-            where = f"{scenario}: what noise {noise} costs `hidden`, less what it costs `obs`"
+            where = f"{scenario}: what noise {noise} costs `hidden`, minus what it costs `obs`"
             yield where, difference(losses[0], losses[1])
 
 
@@ -92,15 +93,41 @@ def talking_helps() -> Findings:
     for (scenario, experiment), mode in product(TRACKING.items(), MODES[1:]):
         pair = (rows(experiment, message=each, noise=0) for each in (mode, "none"))
         yield from gaps(f"{scenario}: `{mode}` − `none`", *pair)
+    pair = (rows(name, epsilon=0.05) for name in ("collect-memory-talking", "collect-memory"))
+    yield from gaps("Collection, local view: `gated` − `none`", *pair)
+
+
+def gating_withstands_faults() -> Findings:
+    for gate, fixed in product(faults.GATES, ("hidden", "obs")):
+        pair = (faults.as_trained(kind) for kind in (gate, fixed))
+        yield from gaps(f"2v2-0 with faults: `{gate}` gate − `{fixed}`", *pair)
+
+
+def hidden_is_subjective() -> Findings:
+    """The values are jackknife pseudo-values, one for each team."""
+    hidden = faults.strangers_cost("hidden")
+    for kind in ("obs", *faults.GATES):
+        where = f"2v2-0 with faults: what strangers cost `hidden`, minus what they cost `{kind}`"
+        yield where, difference(hidden, faults.strangers_cost(kind))
+
+
+def attention_beats_centred_baselines() -> Findings:
+    for budget, experiment in {"steps": "others-steps", "time": "mlp-time"}.items():
+        for row in best_teams.centred(experiment):
+            where = f"Equal {budget}: eDA3 − {MODELS[settings(row)['custom_model']]}"
+            yield from gaps(where, best_teams.centred("eda3-steps"), [row])
 
 
 CLAIMS = {
     "eDA3 beats the CNN": eda3_beats_the_cnn,
+    "The centred eDA3 beats the centred baselines": attention_beats_centred_baselines,
     "The relative view beats the local": relative_beats_local,
     "Coworkers draw more attention than roamers": coworkers_draw_more,
     "Hidden messages fail under noise": hidden_fails_under_noise,
     "Hidden messages vary more from seed to seed": hidden_varies_more,
     "Gating helps at 4v2": gating_helps,
+    "Gating helps where hidden messages can fail": gating_withstands_faults,
+    "Hidden messages are subjective": hidden_is_subjective,
     "Talking helps at all": talking_helps,
 }
 

@@ -7,18 +7,20 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 
+from evidence import best_teams, faults
 from evidence.claims import claims
 from evidence.record import HERE
 from evidence.tables import (
     COLLECT,
     MODES,
     TRACKING,
+    Records,
     cells,
-    each_seed,
     explained,
     final,
     label,
     over_seeds,
+    returns,
     rows,
     settings,
     table,
@@ -50,24 +52,6 @@ OTHERS = {
     "Pursuit": "pursuit",
     "Foraging": "foraging",
 }
-Records = Iterator[dict[str, str]]
-
-
-def returns(row: Row) -> dict[str, str]:
-    return cells(row, "Return") | {"Each seed": each_seed(row)}
-
-
-def coffee_break() -> Records:
-    for row in rows("quickstart", epsilon=0.05):
-        seconds = [t.seconds or 0 for t in sorted(row.trials, key=lambda t: t.seed or 0)]
-        yield (
-            cells(row, "Steps")
-            | returns(row)
-            | {
-                "Median": f"{statistics.median(row.values()):.1f}",
-                "Seconds of training": ", ".join(f"{each:.0f}" for each in seconds),
-            }
-        )
 
 
 def table_1(epsilon: float) -> Records:
@@ -136,7 +120,8 @@ def tracking_under_noise() -> Records:
 
 
 def best_cameras() -> list[tuple[str, Row]]:
-    return [("4v2-0, our best", row) for row in rows("tracking-4v2", noise=0)]
+    names = ("tracking-4v2", "tracking-4v8")
+    return [(f"`{name}`", row) for name in names for row in rows(name, noise=0)]
 
 
 def channels() -> Records:
@@ -162,6 +147,9 @@ def faithfulness() -> Records:
         (f"{name}: {label(row)}", row)
         for name, experiment in COLLECT.items()
         for row in sorted(rows(experiment, custom_model="eda3", epsilon=0.05), key=label)
+    ]
+    teams += [
+        (f"`{n}`", r) for n in ("collect-centred", "collect-memory") for r in rows(n, epsilon=0.05)
     ]
     for name, row in teams + best_cameras():
         checks = explained(row, "faithfulness/checks")[0]
@@ -203,7 +191,13 @@ def _learners(row: Row) -> str:
 
 BLOCKS: dict[str, Callable[[], Records]] = {
     "claims": claims,
-    "coffee break": coffee_break,
+    "quickstart": best_teams.quickstart,
+    "against the script": best_teams.collectors,
+    "memory": best_teams.memory,
+    "centred baselines": best_teams.baselines,
+    "centred tuning": best_teams.tuning,
+    "cameras against the script": best_teams.cameras,
+    "faults": faults.table,
     "table 1": lambda: table_1(0.05),
     "table 1, greedy": lambda: table_1(0),
     "tuning": tuning,
@@ -240,7 +234,7 @@ def main() -> None:
         draw(f"{experiment}-noise", rows(experiment), "channel.noise")
     draw("relay", rows("relay", noise=0.1), "episode_return")
     draw("relay-value-error", rows("relay", noise=0.1), "value_error")
-    draw("relay-gate", rows("relay", message="gated"), "gate")
+    draw("relay-gate", rows("relay", message="gated"), "interpolation_value")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,10 @@ from rllib_models.compare.tables import columns
 from rllib_models.explain.intervals import interval
 from rllib_models.report.comparison import compare
 
+Records = Iterator[dict[str, str]]
+
 MODES = ("none", "obs", "hidden", "gated")
+MODELS = {"eda3": "eDA3", "cnn": "CNN", "mlp": "MLP"}
 TRACKING = {"2v2-0": "tracking-2v2-messages", "4v2-0": "tracking-4v2-messages"}
 COLLECT = {
     "Local, 1M": "collect-table-local",
@@ -22,8 +25,8 @@ COLLECT = {
 
 
 @cache
-def _recorded(experiment: str) -> list[Row]:
-    return compare([HERE / experiment]).rows if (HERE / experiment).is_dir() else []
+def recorded(experiment: str) -> Comparison:
+    return compare([HERE / experiment]) if (HERE / experiment).is_dir() else Comparison([], [], [])
 
 
 def rows(experiment: str, **wanted: Any) -> list[Row]:
@@ -33,7 +36,7 @@ def rows(experiment: str, **wanted: Any) -> list[Row]:
     """
     return [
         row
-        for row in _recorded(experiment)
+        for row in recorded(experiment).rows
         if all(settings(row).get(name, value) == value for name, value in wanted.items())
     ]
 
@@ -47,7 +50,7 @@ def label(row: Row) -> str:
     own = settings(row)
     if "message" in own:
         return f"`{own['message']}`"
-    return f"{'eDA3' if own['custom_model'] == 'eda3' else 'CNN'}-{own['run'].removeprefix('Team')}"
+    return f"{MODELS[own['custom_model']]}-{own['run'].removeprefix('Team')}"
 
 
 def table(records: Iterable[Mapping[str, str]]) -> str:
@@ -70,14 +73,23 @@ def each_seed(row: Row) -> str:
     return ", ".join(f"{value:.0f}" for _, value in pairs)
 
 
+def returns(row: Row) -> dict[str, str]:
+    return cells(row, "Return") | {"Each seed": each_seed(row)}
+
+
+def seconds(row: Row) -> str:
+    """Each seed's time in training, by the clock."""
+    return ", ".join(f"{trial.seconds:.0f}" for trial in row.trials)
+
+
 def final(row: Row, key: str) -> list[float]:
     """Each seed's last value of a curve."""
     return [trial.curve(key)[1][-1] for trial in row.trials]
 
 
-def explained(row: Row, path: str) -> list[Any]:
-    """Each seed's entry of `rllib explain --json` at a slash-joined `path`."""
-    files = (next((HERE / t.experiment).glob(f"*_{t.id}{EXPLAINED}")) for t in row.trials)
+def explained(row: Row, path: str, suffix: str = EXPLAINED) -> list[Any]:
+    """Each seed's entry of `rllib explain --json`, or of another file, at a slash-joined `path`."""
+    files = (next((HERE / t.experiment).glob(f"*_{t.id}{suffix}")) for t in row.trials)
     found = [json.loads(file.read_text("utf-8")) for file in files]
     for key in path.split("/"):
         found = [each[key] for each in found]

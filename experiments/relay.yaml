@@ -14,10 +14,11 @@ relay:
     num_envs_per_env_runner: 50
     rollout_fragment_length: 20
     train_batch_size: 1000
-    minibatch_size: 250
-    num_epochs: 4
-    vf_loss_coeff: 0.5
+    minibatch_size: 500
+    num_epochs: 8
     min_sample_timesteps_per_iteration: 5000
-    gamma: 0.98
-    lr: [[0, 2e-3], [100_000, 0]]
+    # With a shorter horizon, many seeds learn to balance the pole while drifting off the track.
+    gamma: 0.99
+    lambda_: 0.95
+    lr: [[0, 3e-3], [100_000, 0]]
     entropy_coeff: 0

@@ -1,5 +1,7 @@
 """What is published is what was recorded, and what was recorded is what the shipped files train."""
 
+import json
+
 import pytest
 
 import rllib_models
@@ -34,11 +36,12 @@ def test_each_recorded_seed_is_a_trial_of_a_shipped_experiment(name):
         return canonical({k: v for k, v in definition.flatten(params, ".").items() if k != "seed"})
 
     def as_today(settings):
-        if settings["run"] != "TeamPPO" or name.startswith("others-"):
+        if settings["run"] != "TeamPPO" or formats != {1}:
             return settings
         mlp = "model.custom_model_config.encoder_config.hiddens" in settings
         return {k: v for k, v in FIRST_DEFAULTS.items() if mlp or "." not in k} | settings
 
+    formats = {json.loads(f.read_bytes())["format"] for f in (HERE / name).glob("*.scores.json")}
     planned = set(map(without_seed, plan.planned_trials(SHIPPED[name])))
     trials = [read_trial(path) for path in find_trials([HERE / name])]
     assert {canonical(as_today(trial.settings)) for trial in trials} <= planned
