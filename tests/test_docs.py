@@ -1,7 +1,9 @@
 """The examples in the docs run, each page's in order, and their experiments pass `--dry-run`."""
 
+import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STUDY = ROOT / "docs/first-study.md"
 CHECK_EXPERIMENT = """
 from rllib_models.experiment.cluster import RayOptions, guard_environment
 guard_environment()
@@ -24,7 +27,18 @@ def examples(page):
     return [(kind, text) for kind, text in blocks if kind == "python" or " run: " in text]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def run_python(folder, *arguments):
+    # RLlib makes a folder in ~/ray_results for every algorithm.
+    environment = os.environ | {"HOME": str(folder), "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page != STUDY], ids=lambda page: page.name
+)
 def test_examples_run(page, tmp_path):
     script = []
     for index, (kind, text) in enumerate(examples(page)):
@@ -36,16 +50,33 @@ def test_examples_run(page, tmp_path):
         else:
             script.append(text)
     (tmp_path / "examples.py").write_text("\n".join(script), "utf-8")
-    # RLlib makes a folder in ~/ray_results for every algorithm.
-    environment = os.environ | {"HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [sys.executable, "examples.py"],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
+    run_python(tmp_path, "examples.py")
+
+
+def test_the_first_study_runs_as_written(rllib, tmp_path):
+    """Its own files and commands, with two seeds and a third of the training."""
+    for _, text in examples(STUDY):
+        (tmp_path / re.match(r"# (\S+)\n", text)[1]).write_text(text, "utf-8")
+    commands = re.findall(r"^rllib (.*)", STUDY.read_text("utf-8"), re.M)
+    train, evaluate, compare, explain, cross_play = map(shlex.split, commands)
+
+    def output(*arguments):
+        status, out, err = rllib(*arguments)
+        assert status == 0, err
+        return out
+
+    seeds, steps = "config.seed={grid_search: [0, 1]}", "stop.num_env_steps_sampled_lifetime=10000"
+    run_python(tmp_path, "-m", "rllib_models.cli", *train, "--set", seeds, "--set", steps)
+    output(*evaluate)
+    _, talking = json.loads(output(*compare, "--json"))["rows"]
+    assert talking["difference"]["estimate"] > 2
+
+    verdicts = output(*explain, "--episodes", 20)
+    assert "scout's message carries the treasure, and digger acts on it" in verdicts
+    assert "through the hidden message" in (tmp_path / "report.html").read_text("utf-8")
+
+    _, talking = json.loads(output(*cross_play, "--json"))["cross_play"]
+    assert talking["difference"]["estimate"] < 0
 
 
 def test_the_batched_game_of_the_docs_is_the_one_that_ships():
