@@ -14,6 +14,7 @@ from torch import Tensor
 from collectgame.batched import BatchedGame
 from rllib_models.learning.optimizer import TeamOptimizer
 from rllib_models.learning.recording import Recording
+from rllib_models.learning.rmsprop import FusedRMSprop
 from rllib_models.learning.settings import TeamSettings, value_at
 from rllib_models.learning.state import restore, state_of
 from rllib_models.networks.blueprint import Blueprint
@@ -96,9 +97,10 @@ class Learner:
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         """For all policies' parameters. Its first group's learning rate then follows `lr`."""
+        fused = not parameters[0].is_meta
         if self.settings.optimizer == "rmsprop":
-            return torch.optim.RMSprop(parameters)
-        return torch.optim.Adam(parameters, fused=not parameters[0].is_meta)
+            return (FusedRMSprop if fused else torch.optim.RMSprop)(parameters)
+        return torch.optim.Adam(parameters, fused=fused)
 
     def apply_gradients(self, losses: Sequence[float | None], steps: int) -> None:
         """One step of each policy along its agents' mean gradient, which is clipped on its own.

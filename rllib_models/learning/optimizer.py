@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
+from rllib_models.learning.rmsprop import FusedRMSprop
 from rllib_models.networks.policy import Policy, pack_policies
 from rllib_models.networks.views import slot
 
-ENTRY_BY_ENTRY = (optim.Adam, optim.AdamW, optim.RMSprop, optim.SGD)
+ENTRY_BY_ENTRY = (optim.Adam, optim.AdamW, optim.RMSprop, FusedRMSprop, optim.SGD)
 """To these, one vector of weights is the same as the many tensors in it, and far quicker."""
 
 

@@ -5,13 +5,12 @@ from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
-from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from collectgame.settings import Settings, UsageError
 from rllib_models.networks.centring import CentringSettings
+from rllib_models.networks.convolving import on_distinct_cells
 from rllib_models.networks.embedders import background_cell
 from rllib_models.networks.encoder import (
     ACTIVATIONS,
@@ -21,11 +20,10 @@ from rllib_models.networks.encoder import (
     as_dense,
     can_tabulate,
 )
-from rllib_models.networks.promises import ELEMENTWISE, is_untouched
+from rllib_models.networks.stacking import plain_layer
 from rllib_models.ops.bits import Bits
-from rllib_models.ops.linear import LargeLinear, linear
-from rllib_models.ops.patches import distinct_windows, patch_finder
-from rllib_models.ops.sums import take
+from rllib_models.ops.linear import LargeLinear
+from rllib_models.ops.patches import patch_finder
 from rllib_models.ops.tokens import project
 
 
@@ -81,7 +79,8 @@ class CNN(Encoder):
     """The eDA3-X paper's baseline: 2 × 2 convolution, max-pooling, 2 × 2 convolution, dense."""
 
     settings_class: ClassVar[type[Settings]] = CNNSettings
-    reads_packed = True
+    stackable = reads_packed = True
+    identity: Tensor
 
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
@@ -106,66 +105,26 @@ class CNN(Encoder):
             activation(),
         )
         self.dense = nn.Sequential(LargeLinear(cells * second + beside, self.width), activation())
+        self.rows_per_sample = cells
+        self.register_buffer("identity", torch.eye(shape[2]), persistent=False)
         self.find_patches = None
         if background:
             cell = tuple(background_cell(shape, background))
             self.find_patches = patch_finder(tuple(shape), cell, 1, placed=False)
 
     def forward(self, observations: Tensor | Bits) -> Encoding:
-        layers, weight = self.convolutions, next(self.parameters())
         place = None
         if self.to_window is not None:
             observations, place = self.to_window(observations)
-        local = type(layers) is nn.Sequential and is_untouched(layers)
-        if self.find_patches and local and can_tabulate(observations, weight):
-            cells, (*grids, channels) = self.find_patches(observations), observations.shape
-            rows = project(cells, torch.eye(channels), torch.zeros(channels))[0]
-            maps = _on_distinct_cells(list(layers), rows, cells.index.reshape(grids))
+        in_sequence = type(plain_layer(self.convolutions)) is nn.Sequential
+        if self.find_patches and in_sequence and can_tabulate(observations, self.identity):
+            cells = self.find_patches(observations)
+            identity = self.identity.expand(len(cells.index), -1, -1)
+            rows = project(cells, identity, torch.zeros(identity.shape[:2]))
+            index = cells.index.reshape(observations.shape[:-1])
+            maps = on_distinct_cells(list(self.convolutions), rows.squeeze(1), index)
         else:
-            # Both permutations are free: the channels stay last in memory throughout.
-            maps = layers(as_dense(observations, weight).permute(0, 3, 1, 2))
-        seen = maps.permute(0, 2, 3, 1).flatten(1)
+            # Both moves are free: the channels stay last in memory throughout.
+            maps = self.convolutions(as_dense(observations, self.identity).movedim(-1, -3))
+        seen = maps.movedim(-3, -1).flatten(-3)
         return Encoding(self.dense(seen if place is None else torch.cat([seen, place], -1)))
-
-
-def _on_distinct_cells(layers: list[Any], rows: Tensor, index: NDArray) -> Tensor:
-    """`layers` applied to the grids `rows[index]`, giving `[batch, channel, row, column]`.
-
-    Equal windows give equal outputs, so each is computed once, up to the first layer that this
-    function cannot see through. That layer and the rest run as they are.
-    """
-    while layers and is_untouched(layer := layers[0]):
-        if square := _square_window(layer):
-            windows, index = distinct_windows(index, *square)
-            rows = take(rows[None], windows.reshape(1, -1)).view(*windows.shape, rows.shape[1])
-            if isinstance(layer, nn.MaxPool2d):
-                channels_last = rows[None].permute(0, 3, 1, 2)
-                rows = F.max_pool2d(channels_last, (1, rows.shape[1]))[0, :, :, 0].T
-            else:
-                weight = layer.weight.permute(0, 2, 3, 1).flatten(1)
-                rows = linear(rows.flatten(1), weight, layer.bias)
-        elif type(layer) in ELEMENTWISE:
-            rows = layer(rows)
-        else:
-            break
-        layers = layers[1:]
-    maps = take(rows[None], index.reshape(1, -1)).view(*index.shape, rows.shape[1])
-    maps = maps.permute(0, 3, 1, 2)
-    return nn.Sequential(*layers)(maps.clone()) if layers else maps
-
-
-def _square_window(layer: Any) -> tuple[int, int] | None:
-    """The size and the stride of a plain convolution or max-pooling without padding."""
-    sides: Any
-    if type(layer) is nn.Conv2d and layer.groups == 1:
-        sides = zip(layer.kernel_size, layer.stride, layer.padding, layer.dilation, strict=False)
-    elif type(layer) is nn.MaxPool2d and not layer.ceil_mode:
-        sides = [(layer.kernel_size, layer.stride, layer.padding, layer.dilation)]
-    else:
-        return None
-    (size, stride, *rest), *others = set(sides)
-    return (
-        (size, stride)
-        if rest == [0, 1] and not others and {type(size), type(stride)} == {int}
-        else None
-    )

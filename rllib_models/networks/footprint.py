@@ -121,7 +121,7 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
         policy = blueprint.build_policy(agent)
     encoder, head = policy.encoder, policy.head
     reader: Any = policy.core or encoder
-    tabulates = vars(encoder).get("find_patches") and encoder.rows_per_sample == 1
+    tabulates = vars(encoder).get("find_patches") and len(getattr(encoder, "blocks", ())) < 2
 
     def encode(batch: int) -> None:
         check_encoder(str(blueprint.encoder), encoder, torch.zeros(batch, *agent.shape))

@@ -7,7 +7,7 @@ each agent, so no layer that a user writes or hooks is passed over.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from collectgame.settings import UsageError
 from rllib_models.networks.promises import declares, is_untouched
 from rllib_models.networks.views import join
 from rllib_models.ops.bits import Bits
-from rllib_models.ops.linear import LARGE, linear
+from rllib_models.ops.linear import LARGE, LargeLinear, linear
 
 
 def is_pure(module: Any) -> bool:
@@ -39,9 +39,16 @@ def is_linear(module: Any) -> bool:
     return type(module) is _Linear or (type(module) is nn.Linear and is_untouched(module))
 
 
+def plain_layer(layer: Any) -> Any:
+    """A module whose class and attributes say all that `layer`, or its stand-in, does. Or None."""
+    if isinstance(layer, Each):
+        return layer._common
+    return vars(layer).get("_first", layer) if is_untouched(layer) else None
+
+
 def stackable_tensors(module: nn.Module, force: bool = False) -> Iterator[Tensor]:
-    """The weights and kept buffers that `stack` reads."""
-    if force or declares(module, "stackable"):
+    """The weights and kept buffers that `stack` reads, and those that the CNN's table does."""
+    if force or declares(module, "stackable") or type(module) is nn.Conv2d:
         yield from _own_tensors(module).values()
         for child in module.children():
             yield from stackable_tensors(child)
@@ -53,8 +60,7 @@ def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> An
     If it `is_live`, it holds views of their weights and gradients, and can be kept. Otherwise, as
     always without `views`, it holds copies through which gradients flow, and serves for one pass.
     """
-    first = modules[0]
-    alike = all(_outline(module) == _outline(first) for module in modules[1:])
+    first, alike = modules[0], _are_alike(modules)
     if force and not (alike and all(map(is_untouched, modules))):
         raise UsageError(
             f"{type(first).__name__} runs once for the whole team. It can have no hooks, and its "
@@ -62,7 +68,7 @@ def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> An
         )
     if not (force or (alike and all(declares(module, "stackable") for module in modules))):
         return Each(modules)
-    if type(first) is nn.Linear:
+    if type(first) in (nn.Linear, LargeLinear):
         return _Linear(modules, views)
     if type(first) is nn.LayerNorm:
         return _LayerNorm(modules, views) if is_layer_norm(first) else Each(modules)
@@ -178,6 +184,11 @@ class Each:
     def __getitem__(self, key: Any) -> Any:
         return _stacked([member[key] for member in self.members])
 
+    @cached_property
+    def _common(self) -> Any:
+        plain = _are_alike(self.members) and all(map(is_untouched, self.members))
+        return self.members[0] if plain else None
+
     def _part(self, x: Any, agent: int) -> Any:
         if isinstance(x, Tensor | Bits) and x.shape[:1] != (len(self.members),):
             raise UsageError(f"A layer takes [agent, ...], and was given shape {tuple(x.shape)}.")
@@ -202,6 +213,10 @@ def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
     """A buffer that is not saved is a constant, and the same for every agent."""
     own, constants = module._parameters | module._buffers, module._non_persistent_buffers_set
     return {name: x for name, x in own.items() if x is not None and name not in constants}
+
+
+def _are_alike(modules: Sequence[nn.Module]) -> bool:
+    return all(_outline(module) == _outline(modules[0]) for module in modules[1:])
 
 
 def _outline(module: nn.Module) -> tuple[Any, ...]:

@@ -69,5 +69,7 @@ def _times_transposed(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
 
 
 class LargeLinear(nn.Linear):
+    stackable = True
+
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)

@@ -173,13 +173,29 @@ def _list_bits(words: NDArray, into: NDArray) -> Any:
 
 @compiled
 def distinct_windows(index: NDArray, size: int, stride: int) -> tuple[NDArray, NDArray]:
-    """The distinct squares `[window, size * size]` of `index`, `[batch, row, column]`, and which
-    of them stands at each place. Window 0 is all zeros, as are those that round up their number."""
-    batch, height, width = index.shape
-    found = np.zeros((batch, (height - size) // stride + 1, (width - size) // stride + 1), np.int64)
-    most = 1 + min(found.size, int(np.count_nonzero(index)) * (-(-size // stride)) ** 2)
-    windows, count = np.zeros((most + ROUND, size * size), np.int64), 1
+    """The distinct squares of `index`, `[agent, batch, row, column]`, and which is at each place.
+
+    They are `[agent, window, size * size]`. Window 0 is all zeros, as are those that pad a table.
+    """
+    agents, batch, height, width = index.shape
+    down, across = (height - size) // stride + 1, (width - size) // stride + 1
+    found, most = np.zeros((agents, batch, down, across), np.int64), 0
+    for own in index:
+        most = max(most, int(np.count_nonzero(own)) * (-(-size // stride)) ** 2)
+    most = 1 + min(most, batch * down * across)
+    windows, count = np.zeros((agents, most + ROUND, size * size), np.int64), 0
+    for a in range(agents):
+        count = max(count, _list_windows(index[a], size, stride, most, windows[a], found[a]))
+    return windows[:, : count if count < 2 * ROUND else -(-count // ROUND) * ROUND].copy(), found
+
+
+@compiled
+def _list_windows(
+    index: NDArray, size: int, stride: int, most: int, windows: NDArray, found: NDArray
+) -> int:
+    """Fill in one agent's `windows` and `found`, and count the windows."""
     slots = np.zeros(1 << int(np.log2(most) + 2), np.uint32)  # a hash table of windows' numbers
+    count = 1
     for b, y, x in np.ndindex(found.shape):
         key, top, left = 0, np.uint64(y * stride), np.uint64(x * stride)
         for i in range(np.uint64(size)):
@@ -197,7 +213,7 @@ def distinct_windows(index: NDArray, size: int, stride: int) -> tuple[NDArray, N
                 slots[slot], count = count, count + 1
             found[b, y, x] = slots[slot]
     windows[count] = 0
-    return windows[: count if count < 2 * ROUND else -(-count // ROUND) * ROUND], found
+    return count
 
 
 @compiled

@@ -12,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from rllib_models import CNN, EDA3
+from rllib_models.networks.stacking import stack
 from rllib_models.ops.bits import Bits, differing_bits
 from rllib_models.ops.linear import linear
 from rllib_models.ops.patches import distinct_windows
@@ -29,6 +30,27 @@ def assert_same_pass(encoder, grids):
     for (name, a), b in zip(encoder.named_parameters(), plain.parameters(), strict=True):
         tolerance = 1e-4 * b.grad.abs().max().item() + 1e-6
         assert_close(a.grad, b.grad, atol=tolerance, rtol=0, check_dtype=False, msg=name)
+
+
+def assert_stack_is_its_members(encoders):
+    grids = torch.stack([sparse_grids(i, density=0.2 * i) for i in range(len(encoders))])
+    plain = [copy.deepcopy(encoder).double() for encoder in encoders]
+    ours = stack(encoders, views=False)(grids).features
+    theirs = torch.stack([each(x.double()).features for each, x in zip(plain, grids, strict=True)])
+    assert_close(ours, theirs.float(), atol=1e-5, rtol=1e-4)
+    gradients = (
+        torch.autograd.grad(features.square().sum(), list(nn.ModuleList(own).parameters()))
+        for features, own in ((ours, encoders), (theirs, plain))
+    )
+    for a, b in zip(*gradients, strict=True):
+        assert_close(a, b.float(), atol=1e-4 * b.abs().max().item() + 1e-6, rtol=0)
+
+
+def renewed(module):
+    module = copy.deepcopy(module)
+    for weights in module.parameters():
+        nn.init.normal_(weights, std=0.1)
+    return module
 
 
 def sparse_grids(seed, sides=(9, 9), density=0.1):
@@ -68,16 +90,38 @@ def test_any_layer_in_the_cnn_counts(index, layer):
     grids, cnn = sparse_grids(0), CNN((9, 9, 2), background=(0.5, -1), activation="tanh")
     cnn.convolutions[index] = layer()
     assert_same_pass(cnn, grids)
+    assert_stack_is_its_members([cnn, *(renewed(cnn) for _ in range(2))])
+
+
+@pytest.mark.parametrize("background", [(0.5, -1), None])
+@pytest.mark.parametrize("edit", [None, "hook", "setting", "layer", "sequence"])
+def test_a_change_to_one_agents_cnn_counts_in_a_stack(background, edit):
+    torch.manual_seed(0)
+    cnns = [CNN((9, 9, 2), background=background, activation="elu") for _ in range(3)]
+    layers = cnns[1].convolutions
+    match edit:
+        case "hook":
+            layers[3].register_forward_hook(lambda module, inputs, output: 2 * output)
+        case "setting":
+            layers[1].alpha = 3.0
+        case "layer":
+            layers[2] = nn.AvgPool2d(2)
+        case "sequence":
+            layers.register_forward_hook(lambda module, inputs, output: -output)
+    assert_stack_is_its_members(cnns)
 
 
 @given(seed=st.integers(0, 1000), size=st.integers(1, 3), stride=st.integers(1, 3))
 def test_distinct_windows_are_each_listed_once(seed, size, stride):
     rng = np.random.default_rng(seed)
-    index = rng.integers(3, size=(4, 6, 7)) * (rng.random((4, 6, 7)) < 0.3)
-    windows, found = distinct_windows(index, size, stride)
-    every = np.lib.stride_tricks.sliding_window_view(index, (size, size), (1, 2))
-    assert np.array_equal(windows[found], every[:, ::stride, ::stride].reshape(*found.shape, -1))
-    assert len(np.unique(windows, axis=0)) == len(windows) < 256
+    indices = rng.integers(3, size=(2, 4, 6, 7)) * (rng.random((2, 4, 6, 7)) < 0.3)
+    tables = distinct_windows(indices, size, stride)
+    for index, windows, found in zip(indices, *tables, strict=True):
+        every = np.lib.stride_tricks.sliding_window_view(index, (size, size), (1, 2))
+        every = every[:, ::stride, ::stride]
+        assert np.array_equal(windows[found], every.reshape(*found.shape, -1))
+        listed, padding = np.split(windows, [found.max() + 1])
+        assert len(np.unique(listed, axis=0)) == len(listed) and not padding.any()
 
 
 @given(seed=st.integers(0, 1000), width=st.sampled_from([12, 64]))
