@@ -12,7 +12,7 @@ from rllib_models.explain.analysis import Explanation, analyse
 from rllib_models.report.page import write_page
 from rllib_models.runs.locate import title_of
 
-TEAMS = {"collect": "collect-relative", "tracking": "tracking-4v2"}
+TEAMS = {"collect": "collect-centred", "tracking": "tracking-4v2"}
 WIDTH = 1280
 
 

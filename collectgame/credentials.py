@@ -85,6 +85,8 @@ def without_secrets(value: Any) -> Any:
     """Settings in a form that is the same whether a secret is written out or named by variable."""
     if _is_reference(value := masked(value)):
         return HIDDEN
+    if isinstance(value, list):
+        return list(map(without_secrets, value))
     return {k: without_secrets(v) for k, v in value.items()} if isinstance(value, dict) else value
 
 

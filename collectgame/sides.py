@@ -25,8 +25,12 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=
 
 def resolve(given: Sides | Literal["one"], agents: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Each side's agents, from names and patterns such as "adversary_*"."""
-    if isinstance(given, str):
+    if given == "one":
         return {ONE: tuple(agents)}
+    if not isinstance(given, Mapping):
+        raise UsageError(
+            f"sides: {given!r:.60} is neither 'one' nor each side's agents by its name."
+        )
     sides = {}
     for side, patterns in given.items():
         if not str(side).isidentifier() or side == "episode":

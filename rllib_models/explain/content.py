@@ -16,7 +16,7 @@ from rllib_models.explain.backgrounds import layouts
 from rllib_models.explain.budgets import MOST_SENDERS, opening_budget, spread_over, use_budget
 from rllib_models.explain.decisions import over_episodes
 from rllib_models.explain.intervals import UNTESTED, interval
-from rllib_models.explain.messages import PARTS, link_of, replace_messages
+from rllib_models.explain.messages import PARTS, have_a_choice, link_of, replace_messages
 from rllib_models.explain.openings import Openings, Rerun, record, rerun
 from rllib_models.explain.probe import compare, temperature_of
 from rllib_models.explain.readout import fitted_r2, held_out_r2
@@ -203,7 +203,7 @@ class _Use:
 
         # What the roll brings round to the start falls where nothing arrives.
         made = np.roll(np.logical_or.accumulate(edited), link_of(self.team).latency, 0)
-        arrived = made[..., None] & self.openings.arrived[..., sender]
+        arrived = made[..., None] & self.openings.arrived[..., sender] & have_a_choice(self.team)
         return steps._replace(observations=observations), np.logical_or.accumulate(arrived) & acting
 
     def _changes(self, again: Rerun, told: NDArray) -> Use:

@@ -16,6 +16,7 @@ from rllib_models.explain.messages import (
     arrivals,
     differ,
     draw_donors,
+    have_a_choice,
     link_of,
     messages_in,
     replace_messages,
@@ -114,7 +115,7 @@ def listening(
     each = min(count, max(1, trials // len(rows)))
     turn = each * np.arange(len(rows))[:, None]
     tried = (np.arange(count) - turn) % count < each  # [row, sender]
-    arrived = arrivals(team, decisions)[rows]
+    arrived = arrivals(team, decisions)[rows] & have_a_choice(team)[:, None]
     if not arrived.any():
         raise NotApplicable(NEVER_ARRIVED)
     size = max(1, ENTRIES_AT_ONCE // (REPLACEMENTS * decisions.observations[0].size))

@@ -36,6 +36,12 @@ def arrivals(team: Team, decisions: Decisions) -> NDArray:
     return arrived & decisions.alive[..., None] & ~np.eye(len(team.agents), dtype=bool)
 
 
+def have_a_choice(team: Team) -> NDArray:
+    """`[agent]`. One with a single action cannot act on a message, and would pass for deaf."""
+    actions = (agent.actions for agent in team.blueprint.agents)
+    return np.array([x.shape is not None or x.size > max(1, len(x.parts)) for x in actions])
+
+
 def draw_donors(
     sent: NDArray, count: int, rng: np.random.Generator, avoid: NDArray | None = None
 ) -> NDArray:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import rllib_models
+from rllib_models import saved
 from rllib_models.compare.matrices import off_diagonal_mean, over_teams
 from rllib_models.explain.intervals import interval
 from rllib_models.report.comparison import compare
@@ -136,3 +137,18 @@ def test_what_makes_no_matrix_is_refused(make_team, loners, rllib):
         assert status == 2 and cause in err
     assert rllib("evaluate", pair[0], longer.path, *CROSS, "--set=env_config.max_cycles=3")[0] == 0
     assert "--swap is for --cross-play" in rllib("evaluate", pair[0], "--swap=agent_0")[2]
+
+
+def test_teams_that_trained_beside_different_others_make_no_matrix(loners, rllib, tmp_path):
+    def half(team, beside):
+        description, weights, _ = saved.read(team.path)
+        model = description.model.model_copy(update={"agents": description.model.agents[:2]})
+        description = description.model_copy(update={"model": model, "others": "team"})
+        file = tmp_path / f"{loners.index(team)}-beside-{loners.index(beside)}.safetensors"
+        file.write_bytes(saved.encode(description, weights, {}, saved.as_others(beside.path)))
+        return file
+
+    a, b = loners
+    assert rllib("evaluate", half(a, a), half(b, a), *CROSS)[0] == 0
+    status, _, err = rllib("evaluate", half(a, a), half(b, b), *CROSS)
+    assert status == 2 and "differ in others" in err

@@ -16,14 +16,14 @@ class Signalling(ParallelEnv):
 
     metadata = {}
 
-    def __init__(self, names=("speaker", "listener", "idler"), continuous=False):
-        self.possible_agents, self.continuous = list(names), continuous
+    def __init__(self, names=("speaker", "listener", "idler"), continuous=False, fixed=()):
+        self.possible_agents, self.continuous, self.fixed = list(names), continuous, fixed
 
     def observation_space(self, agent):
         return Box(-1, 1, (2,))
 
     def action_space(self, agent):
-        return Box(-1, 1, (2,)) if self.continuous else Discrete(2)
+        return Box(-1, 1, (2,)) if self.continuous else Discrete(1 if agent in self.fixed else 2)
 
     def reset(self, seed=None, options=None):
         self.agents, self.age = list(self.possible_agents), 0
@@ -59,6 +59,8 @@ def make_signallers(make_team, deaf=False, heeds=0, **env_config):
         policy.core.project.weight[key_size, heeds] = 1
         policy.core.hear.weight[2 * size, 0] = 0 if deaf else 30
         policy.core.see.bias[size : 2 * size] = -30  # the GRU keeps nothing
+        if policy.head.actor.out.out_features == 1:
+            continue
         policy.head.actor = actor = nn.Linear(policy.core.width, 2, bias=False)
         actor.weight.zero_()
         actor.weight[:, -size] = torch.tensor([-10.0, 10.0])

@@ -8,6 +8,7 @@ from collectgame.settings import UsageError
 from rllib_models import evaluate
 from rllib_models.explain import budgets
 from rllib_models.explain.analysis import analyse
+from rllib_models.explain.content import content
 from rllib_models.explain.decisions import sample
 from rllib_models.explain.listening import Listening, listening
 from rllib_models.explain.messages import messages_in, replace_messages
@@ -46,6 +47,14 @@ def test_listening_finds_the_sender_that_counts_among_equally_attended_ones(make
     assert ignored["change"].high < 1e-6 and ignored["influence"].high < 1e-6
     assert all(receiver != sender for receiver, sender in found.pairs)
     assert found.verdict.headline == "Receivers listen"
+
+
+def test_an_agent_with_one_action_is_no_receiver(make_team):
+    team = make_signallers(make_team, fixed=["speaker", "idler"])
+    found = listening(team, decisions_of(team))
+    assert set(found.pairs) == {(LISTENER, SPEAKER), (LISTENER, IDLER)}
+    assert found.scores["change"].estimate == pytest.approx(0.25, abs=0.06)
+    assert set(content(team, 40).topics["speaker"][0].use) == {"listener"}
 
 
 def test_a_deaf_receiver_scores_zero(make_team):

@@ -4,7 +4,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from collectgame.credentials import masked, refuse_literals, scrubbed, without_logins
+from collectgame.credentials import (
+    masked,
+    refuse_literals,
+    scrubbed,
+    without_logins,
+    without_secrets,
+)
 from collectgame.registry import make_games
 from collectgame.settings import UsageError
 
@@ -44,6 +50,13 @@ def test_the_rules_of_a_game_are_not_taken_for_secrets():
     settings |= {"credentials": {"user": "bob", "password": {"from_env": "KEY"}}}
     refuse_literals(settings, "env_config")
     assert masked(settings) == settings
+
+
+def test_moving_a_secret_into_a_variable_changes_no_setting():
+    def settings(secret, user="bob"):
+        return without_secrets({"token": secret, "accounts": [{"user": user, "password": secret}]})
+
+    assert settings("hunter2") == settings({"from_env": "KEY"}) != settings("hunter2", "eve")
 
 
 @given(st.text("abcXYZ7/+@:=%", min_size=4))

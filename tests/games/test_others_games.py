@@ -290,6 +290,12 @@ def test_a_games_own_sides_count_however_they_are_written(given, monkeypatch):
         odd("Echo")
 
 
+@pytest.mark.parametrize("given", ["two", [["a"], ["b"]]])
+def test_sides_of_another_form_are_not_taken_for_one(given):
+    with pytest.raises(UsageError, match="neither 'one' nor"):
+        resolve(given, ["a", "b"])
+
+
 def test_sides_come_through_gymnasiums_wrappers(monkeypatch):
     sides = {"x": ("agent_0",), "y": ("agent_1",)}
     monkeypatch.setattr(type(gymnasium.make(FORAGING).unwrapped), "sides", sides, raising=False)
