@@ -29,7 +29,8 @@ def resolve(given: Sides | Literal["one"], agents: Sequence[str]) -> dict[str, t
         return {ONE: tuple(agents)}
     if not isinstance(given, Mapping):
         raise UsageError(
-            f"sides: {given!r:.60} is neither 'one' nor each side's agents by its name."
+            f"sides: {given!r:.60} is not understood. Use `one`, or map each side's name to "
+            "its agents."
         )
     sides = {}
     for side, patterns in given.items():

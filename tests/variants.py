@@ -1,12 +1,14 @@
 """Models and algorithms as a researcher would vary them."""
 
+import itertools
 import re
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
-from rllib_models import CNN, EDA3, Channel, DQNLearner, Encoder, Encoding, TarMAC
+from rllib_models import CNN, EDA3, MLP, Channel, DQNLearner, Encoder, Encoding, TarMAC
 from rllib_models.networks.eda3 import Block
 
 _PAGE = (Path(__file__).parents[1] / "docs/your-own.md").read_text("utf-8")
@@ -62,6 +64,64 @@ class Edited(EDA3):
                 block.__class__ = Halving
             case "hook":
                 block.value.register_forward_hook(lambda module, inputs, output: output.relu())
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x + 0.1 * torch.randn_like(x)
+
+
+def _edit_layers(encoder, layers, edit):
+    """`layers` begins with one that has weights, and then an activation."""
+    number = next(_built)
+    match edit:
+        case "shared":
+            layers[0] = shared.setdefault(type(encoder), layers[0])
+        case "slope":
+            layers[1] = nn.LeakyReLU(np.float32(number % 4 / 4))
+        case "in place":
+            layers[1] = nn.SELU(inplace=True)
+        case "kept":
+            layers[0].register_forward_hook(lambda module, x, y: setattr(module, "last", y))
+        case "noise":
+            layers.append(Noise())
+        case "names":
+            encoder.blocks, encoder.identity = 2, nn.Identity()
+        case "channels last":
+            layers.append(nn.Dropout(0)).to(memory_format=torch.channels_last)
+
+
+_built, shared = itertools.count(), {}
+
+
+class EditedCNN(CNN):
+    def __init__(self, shape, edit):
+        super().__init__(shape)
+        _edit_layers(self, self.convolutions, edit)
+
+
+class EditedMLP(MLP):
+    def __init__(self, shape, edit):
+        super().__init__(shape)
+        _edit_layers(self, self.layers, edit)
+
+
+class Hooking(DQNLearner):
+    """In every second update, its loss hooks a layer and then removes the hook."""
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.calls = []
+
+    def loss(self, online, target, batch):
+        seen = []
+        layers = [policy.head.advantage.out for policy in online.policies if len(self.calls) % 2]
+        hooks = [layer.register_forward_hook(lambda *_: seen.append(1)) for layer in layers]
+        found = super().loss(online, target, batch)
+        for hook in hooks:
+            hook.remove()
+        self.calls.append(len(seen))
+        return found
 
 
 class Doubled(EDA3):

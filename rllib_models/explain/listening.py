@@ -12,15 +12,14 @@ from rllib_models.explain.costs import ENTRIES_AT_ONCE, affordable
 from rllib_models.explain.decisions import Arrays, Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.messages import (
-    NEVER_ARRIVED,
     arrivals,
     differ,
     draw_donors,
-    have_a_choice,
     link_of,
     messages_in,
     replace_messages,
     senders,
+    where_it_could_count,
 )
 from rllib_models.explain.probe import compare, usual_temperature
 from rllib_models.explain.skipping import NotApplicable
@@ -115,9 +114,7 @@ def listening(
     each = min(count, max(1, trials // len(rows)))
     turn = each * np.arange(len(rows))[:, None]
     tried = (np.arange(count) - turn) % count < each  # [row, sender]
-    arrived = arrivals(team, decisions)[rows] & have_a_choice(team)[:, None]
-    if not arrived.any():
-        raise NotApplicable(NEVER_ARRIVED)
+    arrived = where_it_could_count(team, arrivals(team, decisions)[rows])
     size = max(1, ENTRIES_AT_ONCE // (REPLACEMENTS * decisions.observations[0].size))
     parts = (slice(first, first + size) for first in range(0, len(rows), size))
     found = [_replace_each(team, decisions, rows[x], tried[x], temperature, rng) for x in parts]

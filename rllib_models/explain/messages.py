@@ -42,6 +42,15 @@ def have_a_choice(team: Team) -> NDArray:
     return np.array([x.shape is not None or x.size > max(1, len(x.parts)) for x in actions])
 
 
+def where_it_could_count(team: Team, arrived: NDArray) -> NDArray:
+    """`arrived`, `[decision, receiver, sender]`, at the receivers that have a choice."""
+    if not arrived.any():
+        raise NotApplicable(NEVER_ARRIVED)
+    if not (arrived := arrived & have_a_choice(team)[:, None]).any():
+        raise NotApplicable("Messages reached only agents with one action.")
+    return arrived
+
+
 def draw_donors(
     sent: NDArray, count: int, rng: np.random.Generator, avoid: NDArray | None = None
 ) -> NDArray:

@@ -11,7 +11,6 @@ from rllib_models.explain.costs import ENTRIES_AT_ONCE, affordable
 from rllib_models.explain.decisions import Decisions, over_episodes
 from rllib_models.explain.intervals import Interval
 from rllib_models.explain.messages import (
-    NEVER_ARRIVED,
     NO_MESSAGES,
     PARTS,
     arrivals,
@@ -20,6 +19,7 @@ from rllib_models.explain.messages import (
     messages_in,
     replace_messages,
     senders,
+    where_it_could_count,
 )
 from rllib_models.explain.probe import compare, usual_temperature
 from rllib_models.explain.skipping import NotApplicable
@@ -55,8 +55,7 @@ def reliance(
     rng, count = np.random.default_rng(seed), len(team.agents)
     temperature = temperature or usual_temperature(team, decisions)
     arrived = arrivals(team, decisions) if count > 1 else senders(team, decisions)[:, None]
-    if not arrived.any():
-        raise NotApplicable(NEVER_ARRIVED)
+    arrived = where_it_could_count(team, arrived)
     most = min(most, max(FEWEST_TRIALS, affordable(team) // (4 * len(PARTS) * count)))
     size = max(1, ENTRIES_AT_ONCE // decisions.observations[0].size)
     # All receivers' trials share the batches, since a small batch costs as much as a large one.

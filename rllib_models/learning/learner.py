@@ -97,7 +97,7 @@ class Learner:
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         """For all policies' parameters. Its first group's learning rate then follows `lr`."""
-        fused = not parameters[0].is_meta
+        fused = all(x.is_floating_point() and not x.is_meta for x in parameters)
         if self.settings.optimizer == "rmsprop":
             return (FusedRMSprop if fused else torch.optim.RMSprop)(parameters)
         return torch.optim.Adam(parameters, fused=fused)

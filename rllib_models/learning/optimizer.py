@@ -122,6 +122,11 @@ class TeamOptimizer:
                     view[...] = part[key] if part else 0
                 whole["state"][index] = whole["state"][index] | {key: vector}
         self.optimizer.load_state_dict(whole)
+        # A fused step reads memory in order, so the state must be laid out as the weights are.
+        for weights, held in self.optimizer.state.items():
+            for key, x in held.items():
+                if isinstance(x, Tensor) and x.shape == weights.shape and x.ndim > 1:
+                    held[key] = torch.empty_like(weights, dtype=x.dtype).copy_(x)
 
     def _names(self, weights: Tensor) -> list[tuple[str, str]]:
         return [self.names[x] for x in self.vectors.get(weights, [weights])]

@@ -18,13 +18,16 @@ class FusedRMSprop(torch.optim.RMSprop):
         if closure or any(group[name] for group in self.param_groups for name in _OPTIONS):
             return super().step(closure)
         for group in self.param_groups:
-            weights, gradients, square_means, steps = ([] for _ in range(4))  # type: ignore[var-annotated]
-            self._init_group(group, weights, gradients, square_means, [], [], steps)
+            weights = [x for x in group["params"] if x.grad is not None]
+            for x in weights:
+                if not self.state[x]:
+                    self.state[x] = {"step": torch.zeros(()), "square_avg": torch.zeros_like(x)}
+            gradients = [x.grad for x in weights]
             adam(
                 weights,
                 gradients,
                 gradients,  # Without momentum, a gradient is its own running mean.
-                square_means,
+                [self.state[x]["square_avg"] for x in weights],
                 [],
                 [x.new_full((), _LATE, dtype=torch.float32) for x in weights],
                 fused=True,

@@ -79,8 +79,8 @@ class CNN(Encoder):
     """The eDA3-X paper's baseline: 2 × 2 convolution, max-pooling, 2 × 2 convolution, dense."""
 
     settings_class: ClassVar[type[Settings]] = CNNSettings
-    stackable = reads_packed = True
-    identity: Tensor
+    stackable_unedited = reads_packed = True
+    _identity: Tensor
 
     def __init__(self, shape: tuple[int, ...], **values: Any) -> None:
         super().__init__()
@@ -106,7 +106,7 @@ class CNN(Encoder):
         )
         self.dense = nn.Sequential(LargeLinear(cells * second + beside, self.width), activation())
         self.rows_per_sample = cells
-        self.register_buffer("identity", torch.eye(shape[2]), persistent=False)
+        self.register_buffer("_identity", torch.eye(shape[2]), persistent=False)
         self.find_patches = None
         if background:
             cell = tuple(background_cell(shape, background))
@@ -117,14 +117,14 @@ class CNN(Encoder):
         if self.to_window is not None:
             observations, place = self.to_window(observations)
         in_sequence = type(plain_layer(self.convolutions)) is nn.Sequential
-        if self.find_patches and in_sequence and can_tabulate(observations, self.identity):
+        if self.find_patches and in_sequence and can_tabulate(observations, self._identity):
             cells = self.find_patches(observations)
-            identity = self.identity.expand(len(cells.index), -1, -1)
+            identity = self._identity.expand(len(cells.index), -1, -1)
             rows = project(cells, identity, torch.zeros(identity.shape[:2]))
             index = cells.index.reshape(observations.shape[:-1])
             maps = on_distinct_cells(list(self.convolutions), rows.squeeze(1), index)
         else:
             # Both moves are free: the channels stay last in memory throughout.
-            maps = self.convolutions(as_dense(observations, self.identity).movedim(-1, -3))
+            maps = self.convolutions(as_dense(observations, self._identity).movedim(-1, -3))
         seen = maps.movedim(-3, -1).flatten(-3)
         return Encoding(self.dense(seen if place is None else torch.cat([seen, place], -1)))

@@ -1,18 +1,15 @@
 """Trying a model on made-up inputs, so that one that breaks its interface is refused at once."""
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from collectgame.settings import UsageError
-from rllib_models.networks.blueprint import Blueprint
+from rllib_models.networks.blueprint import Agent, Blueprint
 from rllib_models.networks.channel import Steps, Tensors
 from rllib_models.networks.encoder import Encoder, Encoding
-from rllib_models.networks.policy import Cohort, Policy, pack_policies
-from rllib_models.networks.promises import declares
-from rllib_models.networks.stacking import refuse_setting
+from rllib_models.networks.policy import Cohort, pack_policies
+from rllib_models.networks.stacking import is_stackable, refuse_setting
 from rllib_models.networks.team import TeamNetwork
 
 
@@ -32,15 +29,18 @@ def check_encoder(name: str, encoder: Encoder, observations: Tensor) -> None:
 
 
 @torch.no_grad()
-def check_stacking(name: str, policy: Policy) -> None:
+def check_stacking(team: Blueprint, agent: Agent) -> None:
     """An edit to a stackable class may have broken its promise, and not raise any error."""
-    if not declares(policy.encoder, "stackable"):
+    pair = [team.build_policy(agent).eval()]
+    if not is_stackable(pair[0].encoder):
         return
-    pair = [copy.deepcopy(policy).eval() for _ in range(2)]
+    pair.append(team.build_policy(agent).eval())
     for weights in pair[1].parameters():
         weights.add_(0.02 * torch.randn_like(weights))
-    given = torch.rand(2, 3, *policy.shape)
+    given = torch.rand(2, 3, *agent.shape)
     alone = torch.stack([own.encode(x).features for own, x in zip(pair, given, strict=True)])
+    if not torch.equal(alone[0], pair[0].encode(given[0]).features):
+        return  # It draws noise, so no two passes can be compared.
     try:
         together = Cohort(pair, 0).encode(given).features
         same = bool((together - alone).abs().max() <= 1e-3 * alone.abs().max())
@@ -48,7 +48,7 @@ def check_stacking(name: str, policy: Policy) -> None:
         same = False
     if not same:
         raise UsageError(
-            f"{name} gives other features when agents are computed together. Set "
+            f"{team.encoder} gives other features when agents are computed together. Set "
             "`stackable = False` in the class that you have changed."
         )
 

@@ -121,7 +121,8 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
         policy = blueprint.build_policy(agent)
     encoder, head = policy.encoder, policy.head
     reader: Any = policy.core or encoder
-    tabulates = vars(encoder).get("find_patches") and len(getattr(encoder, "blocks", ())) < 2
+    deep = encoder.tokens is not None and encoder.rows_per_sample > 1
+    tabulates = vars(encoder).get("find_patches") and not deep
 
     def encode(batch: int) -> None:
         check_encoder(str(blueprint.encoder), encoder, torch.zeros(batch, *agent.shape))
@@ -140,7 +141,7 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
         passes, state, kept = (_extrapolate(x, 1, team_size) for x in zip(*teams, strict=True))
         core = max(0, passes - team_size * (plain + deciding))
     if torch.get_default_device().type == "cpu":
-        check_stacking(str(blueprint.encoder), policy)
+        check_stacking(blueprint, agent)
         if blueprint.channel and blueprint.imported and team_size > 1:
             check_channel(blueprint.model_copy(update={"agents": (longest,)}))
     return Footprint(weight_bytes(policy), encoding, deciding, core, state, kept)

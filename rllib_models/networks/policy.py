@@ -1,6 +1,7 @@
 """One agent's networks, and several agents' computed together."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from collectgame.settings import UsageError
 from rllib_models.networks.channel import Channel
@@ -93,7 +95,8 @@ def pack_policies(policies: Iterable[Policy]) -> list[list[Tensor]]:
     Returns the trainable tensors of each that were moved. Their slots follow one another.
     """
     owned = [list(dict.fromkeys(policy.stackable_tensors())) for policy in policies]
-    owned = [[x for x in own if x.dtype == torch.float32] for own in owned]
+    holders = Counter(x for own in owned for x in own)  # A shared tensor has no one place.
+    owned = [[x for x in own if x.dtype == torch.float32 and holders[x] == 1] for own in owned]
     for trainable in (False, True):
         moved = [[x for x in own if x.requires_grad == trainable] for own in owned]
         if tensors := [x for own in moved for x in own]:
@@ -113,14 +116,27 @@ class Cohort:
         self.policies = distinct = list(dict.fromkeys(policies))
         first = distinct[0]
         self.shape, self.width = first.shape, (first.core or first.encoder).width
-        self.encoder: Any = stack([policy.encoder for policy in distinct], views)
-        self.head: Any = stack([policy.head for policy in distinct], views)
-        self.scaler: Any = first.scaler and stack([policy.scaler for policy in distinct], views)
+        self._views, self._learns = views, torch.is_grad_enabled()
+        self._stack()
+
+    def _stack(self) -> None:
+        own, views = self.policies, self._views
+        self.encoder: Any = stack([policy.encoder for policy in own], views)
+        self.head: Any = stack([policy.head for policy in own], views)
+        self.scaler: Any = own[0].scaler and stack([policy.scaler for policy in own], views)
         self.is_live = all(
             part.is_live for part in (self.encoder, self.head, self.scaler) if part is not None
         )
-        self._reads_packed = all(declares(p.encoder, "reads_packed") for p in distinct)
-        self._modes = Modes(*distinct)
+        self._reads_packed = all(declares(policy.encoder, "reads_packed") for policy in own)
+        self._modes, self._hooks_made = Modes(*own), RemovableHandle.next_id
+
+    def _notice_hooks(self) -> None:
+        """A user's loss may hook a layer after it has been handed this cohort."""
+        if self._hooks_made != RemovableHandle.next_id:
+            with torch.inference_mode(False), torch.set_grad_enabled(self._learns):
+                self._stack()
+            if not self.is_live:  # Copies serve for one pass, and the cohort may be kept longer.
+                self._hooks_made = -1
 
     def __call__(self, observations: Observed, *inputs: Tensor) -> Tensor:
         """As `Policy.forward`, giving `[policy, batch, action]`."""
@@ -135,6 +151,7 @@ class Cohort:
         return masked(outputs, legal if outputs.ndim == legal.ndim else legal.unsqueeze(-2))
 
     def encode(self, observations: Observed) -> Encoding:
+        self._notice_hooks()
         seen = observations.observations if type(observations) is Masked else observations
         if type(seen) is Encoded:
             return Encoding(seen.features(self))

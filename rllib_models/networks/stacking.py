@@ -4,12 +4,17 @@ Each agent keeps an ordinary module. A stack is a stand-in that runs the same `f
 their weights at once, wherever a class declares `stackable = True`: that its code counts axes from
 the end, and expects the agent axis on its own parameters too. Any other module is called once for
 each agent, so no layer that a user writes or hooks is passed over.
+
+Convolutions have no stand-in, and stacking pays only while the CNN can see through all of them. So
+it declares `stackable_unedited`, which holds only while each of its layers is a known one.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,12 +51,19 @@ def plain_layer(layer: Any) -> Any:
     return vars(layer).get("_first", layer) if is_untouched(layer) else None
 
 
+def is_stackable(module: nn.Module) -> bool:
+    return declares(module, "stackable") or _are_unedited([module])
+
+
 def stackable_tensors(module: nn.Module, force: bool = False) -> Iterator[Tensor]:
-    """The weights and kept buffers that `stack` reads, and those that the CNN's table does."""
-    if force or declares(module, "stackable") or type(module) is nn.Conv2d:
+    """The weights and kept buffers that `stack` reads."""
+    if force or declares(module, "stackable"):
         yield from _own_tensors(module).values()
         for child in module.children():
             yield from stackable_tensors(child)
+    elif _are_unedited([module]):
+        for layer in module.modules():
+            yield from _own_tensors(layer).values()
 
 
 def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> Any:
@@ -66,9 +78,10 @@ def stack(modules: Sequence[Any], views: bool = True, force: bool = False) -> An
             f"{type(first).__name__} runs once for the whole team. It can have no hooks, and its "
             "own attributes must be alike for all agents. Hook or change its layers instead."
         )
-    if not (force or (alike and all(declares(module, "stackable") for module in modules))):
+    promised = alike and all(declares(module, "stackable") for module in modules)
+    if not (force or promised or _are_unedited(modules)):
         return Each(modules)
-    if type(first) in (nn.Linear, LargeLinear):
+    if type(first) is nn.Linear or isinstance(first, LargeLinear):
         return _Linear(modules, views)
     if type(first) is nn.LayerNorm:
         return _LayerNorm(modules, views) if is_layer_norm(first) else Each(modules)
@@ -196,6 +209,8 @@ class Each:
             return {key: self._part(item, agent) for key, item in x.items()}
         if type(x) in (list, tuple):
             return type(x)(self._part(item, agent) for item in x)
+        if isinstance(x, Tensor) and x.requires_grad and len(self.members) > 1:
+            return x[agent].clone()  # Work in place on one view would spoil the others' gradients.
         return x[agent] if isinstance(x, Tensor | Bits) else x
 
 
@@ -215,6 +230,20 @@ def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: x for name, x in own.items() if x is not None and name not in constants}
 
 
+def _are_unedited(modules: Sequence[nn.Module]) -> bool:
+    def is_known(layer: nn.Module) -> bool:
+        spatial = type(layer) in (nn.Conv2d, nn.MaxPool2d) and is_untouched(layer)
+        return spatial or declares(layer, "stackable")
+
+    # A subclass opts out of either kind of stacking with `stackable = False`.
+    willing = all(getattr(module, "stackable", True) for module in modules)
+    if not (willing and all(declares(module, "stackable_unedited") for module in modules)):
+        return False
+    layers = [list(module.modules()) for module in modules]
+    known = all(is_known(layer) for own in layers for layer in own[1:])
+    return known and all(map(_are_alike, zip_longest(*layers, fillvalue=nn.Module())))
+
+
 def _are_alike(modules: Sequence[nn.Module]) -> bool:
     return all(_outline(module) == _outline(modules[0]) for module in modules[1:])
 
@@ -222,9 +251,15 @@ def _are_alike(modules: Sequence[nn.Module]) -> bool:
 def _outline(module: nn.Module) -> tuple[Any, ...]:
     """What must be equal in modules that are stacked, since a stack keeps only the first's."""
     tensors = [(n, x.shape, x.dtype) for n, x in _own_tensors(module).items()]
-    plain = {k: v for k, v in vars(module).items() if not k.startswith("_") and _is_plain(v)}
+    public = {k: _as_lists(v) for k, v in vars(module).items() if not k.startswith("_")}
+    plain = {name: value for name, value in public.items() if _is_plain(value)}
     ignored = {"training": None, "width": None}
     return type(module), list(module._modules), tensors, plain | ignored
+
+
+def _as_lists(value: Any) -> Any:
+    readable = isinstance(value, Tensor) and not value.is_meta
+    return value.tolist() if readable or isinstance(value, np.ndarray | np.generic) else value
 
 
 def _is_plain(value: Any) -> bool:

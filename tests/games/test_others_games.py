@@ -292,7 +292,7 @@ def test_a_games_own_sides_count_however_they_are_written(given, monkeypatch):
 
 @pytest.mark.parametrize("given", ["two", [["a"], ["b"]]])
 def test_sides_of_another_form_are_not_taken_for_one(given):
-    with pytest.raises(UsageError, match="neither 'one' nor"):
+    with pytest.raises(UsageError, match="is not understood"):
         resolve(given, ["a", "b"])
 
 

@@ -47,14 +47,14 @@ def trained(trainer):
     return trained
 
 
-def observed(count=16):
-    game = rllib_models.load("collect-relative").make_games(count)
+def observed(count=16, view="relative"):
+    game = rllib_models.load(f"collect-{view}").make_games(count)
     return torch.from_numpy(game.reset(seed=0))
 
 
-def assert_team_is_its_policies(network):
+def assert_team_is_its_policies(network, view="relative"):
     """Stacked and on a table, against each agent's own module on plain float64."""
-    seen = observed()
+    seen = observed(view=view)
     with torch.no_grad():
         (cohort,) = network.eval().cohorts(len(seen))
         for agent, together in enumerate(cohort(seen.transpose(0, 1))):
@@ -94,6 +94,47 @@ def test_what_is_unchanged_keeps_its_shortcuts(trainer, monkeypatch, given):
     monkeypatch.delattr(PatchEmbedder, "_cut")
     (cohort,) = team.train(32).learner.network.cohorts(32)
     assert cohort.is_live and isinstance(cohort.encoder, rllib_models.EDA3)
+
+
+@pytest.mark.parametrize("name", ["EditedCNN", "EditedMLP"])
+@pytest.mark.parametrize("edit", ["shared", "slope", "in place", "kept", "noise", "names"])
+def test_every_weight_of_an_edited_baseline_learns(trainer, monkeypatch, name, edit):
+    monkeypatch.setattr(variants, "shared", {})
+    team = trainer("TeamDQN", "collect_v0", BRIEF, model(name, edit=edit), **EARLY)
+    network = team.learner.network
+    before = [x.clone() for x in network.parameters()]
+    team.train(32)
+    assert not any(map(torch.equal, before, network.parameters()))
+    if edit not in ("kept", "noise"):
+        assert_team_is_its_policies(network, "local")
+
+
+def test_the_cnn_is_stacked_only_while_unedited(trainer):
+    for given, stacked in [(model("cnn"), True), (model("EditedCNN", edit="noise"), False)]:
+        team = trainer("TeamDQN", "collect_v0", BRIEF, given, **EARLY)
+        (cohort,) = team.learner.network.cohorts(32)
+        assert cohort.is_live and isinstance(cohort.encoder, rllib_models.CNN) == stacked
+
+
+def test_a_hook_made_within_a_loss_is_called(trainer):
+    hooking, plain = (
+        trainer(run, "collect_v0", BRIEF, **EARLY) for run in (variants.Hooking, "TeamDQN")
+    )
+    start = plain.weights()
+    difference = hooking.train(64).weights() - plain.train(64).weights()
+    assert hooking.learner.calls[:4] == [0, 8, 0, 8]
+    assert difference.norm() < 0.01 * (plain.weights() - start).norm()
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+def test_weights_in_another_memory_order_resume_exactly(trainer, optimizer):
+    given = model("EditedCNN", edit="channels last")
+    straight, resumed = (
+        trainer("TeamDQN", "collect_v0", BRIEF, given, optimizer=optimizer, **EARLY).train(32)
+        for _ in range(2)
+    )
+    resumed.learner.set_state(resumed.learner.get_state())
+    assert torch.equal(straight.train(64).weights(), resumed.train(64).weights())
 
 
 def test_an_overridden_forward_gets_plain_tensors_and_counts(trained):
