@@ -9,7 +9,7 @@ from rllib_models.networks.blueprint import Agent, Blueprint
 from rllib_models.networks.channel import Steps, Tensors
 from rllib_models.networks.encoder import Encoder, Encoding
 from rllib_models.networks.policy import Cohort, pack_policies
-from rllib_models.networks.stacking import is_stackable, refuse_setting
+from rllib_models.networks.stacking import refuse_setting
 from rllib_models.networks.team import TeamNetwork
 
 
@@ -31,10 +31,8 @@ def check_encoder(name: str, encoder: Encoder, observations: Tensor) -> None:
 @torch.no_grad()
 def check_stacking(team: Blueprint, agent: Agent) -> None:
     """An edit to a stackable class may have broken its promise, and not raise any error."""
-    pair = [team.build_policy(agent).eval()]
-    if not is_stackable(pair[0].encoder):
-        return
-    pair.append(team.build_policy(agent).eval())
+    # Not copies, since a layer that has kept its output for the gradient cannot be copied.
+    pair = [team.build_policy(agent).eval() for _ in range(2)]
     for weights in pair[1].parameters():
         weights.add_(0.02 * torch.randn_like(weights))
     given = torch.rand(2, 3, *agent.shape)

@@ -28,6 +28,7 @@ from rllib_models.networks.metering import (
 )
 from rllib_models.networks.policy import Policy
 from rllib_models.networks.size_settings import resized, size_settings, to_lower
+from rllib_models.networks.stacking import is_stackable
 from rllib_models.networks.team import remembered
 
 MODEST = 4096
@@ -141,7 +142,8 @@ def _measure(blueprint: Blueprint, team_size: int, meter: Meter) -> Footprint:
         passes, state, kept = (_extrapolate(x, 1, team_size) for x in zip(*teams, strict=True))
         core = max(0, passes - team_size * (plain + deciding))
     if torch.get_default_device().type == "cpu":
-        check_stacking(blueprint, agent)
+        if is_stackable(encoder):
+            check_stacking(blueprint, agent)
         if blueprint.channel and blueprint.imported and team_size > 1:
             check_channel(blueprint.model_copy(update={"agents": (longest,)}))
     return Footprint(weight_bytes(policy), encoding, deciding, core, state, kept)
