@@ -66,6 +66,23 @@ def table_1(epsilon: float) -> Records:
             }
 
 
+def paper_schedule() -> Records:
+    found = (
+        row for model in ("cnn", "eda3") for row in rows(f"collect-paper-{model}-iqn", epsilon=0.05)
+    )
+    for row in sorted(found, key=lambda row: settings(row)["view"]):
+        view, last = settings(row)["view"], final(row, "env_runners/episode_return_mean")
+        for trial, in_training, fresh in zip(row.trials, last, row.values(), strict=True):
+            yield {
+                "View": view.capitalize(),
+                "Model": label(row),
+                "Seed": str(trial.seed),
+                "Last 100 episodes": f"{in_training:.2f}",
+                "Paper": str(PAPER[view][label(row)]),
+                "Fresh episodes": f"{fresh:.1f}",
+            }
+
+
 def tuning() -> Records:
     for model in ("cnn", "eda3"):
         tried = rows("collect-tuning", custom_model=model, epsilon=0.05)
@@ -201,6 +218,7 @@ BLOCKS: dict[str, Callable[[], Records]] = {
     "table 1": lambda: table_1(0.05),
     "table 1, greedy": lambda: table_1(0),
     "tuning": tuning,
+    "the paper's schedule": paper_schedule,
     "relay": relay,
     "tracking": tracking,
     "tracking under noise": tracking_under_noise,

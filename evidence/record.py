@@ -31,7 +31,7 @@ SEED = 2027
 EPISODES = 200
 EXPLAINED_EPISODES = 20
 AGAINST_THE_SCRIPT = ("collect-centred", "tracking-4v2-quick", "tracking-4v8")
-UNEXPLAINED = re.compile("others|faults|relay|-tuning|-quick|-steps|-time|quickstart")
+UNEXPLAINED = re.compile("others|faults|relay|-tuning|-quick|-steps|-time|-paper|quickstart")
 """The experiments of which the page shows only returns."""
 
 
