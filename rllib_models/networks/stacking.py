@@ -118,8 +118,13 @@ class _Stack:
 
 @cache
 def _stack_class(cls: Any) -> type:
-    own = {"__call__": cls.forward, "__setattr__": refuse_setting, "stackable": True}
+    own = {"__call__": _forward, "__setattr__": refuse_setting, "stackable": True}
     return type(cls.__name__, (_Stack, cls), own)
+
+
+def _forward(module: nn.Module, *inputs: Any, **options: Any) -> Any:
+    """Looked up at each call, since a user may replace a class's `forward` at any time."""
+    return module.forward(*inputs, **options)
 
 
 def refuse_setting(module: nn.Module, name: str, value: Any = None) -> None:

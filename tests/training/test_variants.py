@@ -116,6 +116,14 @@ def test_the_cnn_is_stacked_only_while_unedited(trainer):
         assert cohort.is_live and isinstance(cohort.encoder, rllib_models.CNN) == stacked
 
 
+def test_a_forward_replaced_on_its_class_counts_after_a_first_run(trained, monkeypatch):
+    """As happens in a notebook, where one process runs the model and then an ablation of it."""
+    plain, forward = trained("eda3"), heads.Stream.forward
+    monkeypatch.setattr(heads.Stream, "forward", lambda self, x: forward(self, 2 * x))
+    assert not torch.equal(trained("eda3").weights(), plain.weights())
+    assert_team_is_its_policies(plain.learner.network)
+
+
 def test_a_hook_made_within_a_loss_is_called(trainer):
     hooking, plain = (
         trainer(run, "collect_v0", BRIEF, **EARLY) for run in (variants.Hooking, "TeamDQN")
