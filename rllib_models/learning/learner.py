@@ -160,9 +160,15 @@ class Learner:
         seeded = self.settings.seed is not None
         names = self.declared("resumed") + (self.declared("streams") if seeded else [])
         state: dict[str, Any] = {"attributes": state_of(self, names)}
-        return state | ({"torch_rng": torch.get_rng_state().numpy()} if seeded else {})
+        if seeded:
+            state["torch_rng"] = torch.get_rng_state().numpy()
+        if seeded and self.device.type == "cuda":  # A GPU draws from a stream of its own.
+            state["cuda_rng"] = torch.cuda.get_rng_state(self.device).numpy()
+        return state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         restore(self, state["attributes"])
         if "torch_rng" in state:
             torch.set_rng_state(torch.tensor(state["torch_rng"]))
+        if "cuda_rng" in state and self.device.type == "cuda":
+            torch.cuda.set_rng_state(torch.tensor(state["cuda_rng"]), self.device)

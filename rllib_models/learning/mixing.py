@@ -80,13 +80,13 @@ class Mixing(nn.Module):
             errors = learner.errors(mix(mixer, side, q_t, sample.rows, x_t), tau, goal)
             played = alive[side].any(0)
             total = total + (loss := errors @ (played / played.sum().clamp(min=1)))
-            losses[side] = loss.item()
+            losses[side] = loss.tolist()
         total.backward()
         for mixer in self.online if learner.settings.grad_clip else ():
             if weights := list(mixer.parameters()):
                 nn.utils.clip_grad_norm_(weights, learner.settings.grad_clip)
 
         counts, sums = sample.alive.sum(1), q_t.detach().reshape(*alive.shape, -1).mean(-1).sum(1)
-        means = sums.numpy(force=True) / np.maximum(counts, 1)
+        means = sums.tolist() / np.maximum(counts, 1)
         learner.note(slice(None), counts > 0, total_loss=losses, qf_mean=means)
         return losses.tolist()

@@ -29,18 +29,21 @@ class LocalTraining:
         lineup.check_sides(*given, blueprint)
         cls.check(settings)
         torch.manual_seed(settings.seed)
+        torch.backends.cudnn.deterministic = True  # RLlib sets it along with the seed.
         policies = {agent.name: blueprint.build_policy(agent) for agent in blueprint.owners}
         # Runners play on the CPU, wherever the learner is.
         acting = None if device == "cpu" else blueprint.connect(copy.deepcopy(policies))
         self.learner = cls(
             settings, blueprint, {k: v.to(device) for k, v in policies.items()}, game
         )
-        network = acting or self.learner.network
-        self.sampler = Sampler(cls, settings, self.make_games, blueprint, network)
+        self.acting = acting or self.learner.network
+        self.sampler = Sampler(cls, settings, self.make_games, blueprint, self.acting)
         self.loop = Training(self.learner, lambda: [self.sampler.collect()], self.hand_out)
 
     def hand_out(self):
         self.sampler.steps = self.loop.steps
+        if self.learner.device.type == "cuda":
+            self.acting.load_state_dict(self.learner.network.state_dict())
 
     def train(self, steps):
         self.loop.run(steps - self.loop.steps)
@@ -49,7 +52,7 @@ class LocalTraining:
     def score(self, episodes=200, epsilon=0):
         game = self.make_games(episodes)
         game.reset(seed=123)
-        actor = Actor(self.learner.blueprint, self.learner.network, episodes, seed=0)
+        actor = Actor(self.learner.blueprint, self.acting, episodes, seed=0)
         for _ in (played := Episodes(game, actor, epsilon)):
             pass
         self.figures = played.figures
