@@ -106,9 +106,12 @@ class TeamAlgorithm(Algorithm):
         return saved.encode(description, weights, counts, self.others)
 
     def get_module(self, module_id: str = "default_policy") -> Any:
-        """An agent's RLModule, whether its weights are its own or shared."""
+        """An agent's RLModule, whether its weights are its own or shared.
+
+        It is the learner's. Beside a GPU the runner has a copy, in which an edit would be lost.
+        """
         owners = {agent.name: agent.policy for agent in self.blueprint.agents}
-        return super().get_module(owners.get(module_id, module_id))
+        return self.module.get(owners.get(module_id, module_id))
 
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:
         if path is not None:

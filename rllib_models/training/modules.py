@@ -41,7 +41,11 @@ class PolicyModule(TorchRLModule):
                 "A recurrent or talking agent cannot act apart from its team. "
                 "Save the algorithm, and play the team that rllib_models.load opens."
             )
-        return self.policy.head.rllib_outputs(self.policy.encode(batch[Columns.OBS]).features)
+        observations, device = batch[Columns.OBS], next(self.policy.parameters()).device
+        outputs = self.policy.head.rllib_outputs(
+            self.policy.encode(observations.to(device)).features
+        )
+        return {name: x.to(observations.device) for name, x in outputs.items()}
 
 
 def policies_of(module: MultiRLModule) -> tuple[Blueprint, dict[str, Policy]]:

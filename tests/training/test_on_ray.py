@@ -202,6 +202,22 @@ def test_remote_runners_differ_and_act_with_restored_weights(build, tmp_path):
     assert not np.array_equal(first, second)
 
 
+def test_a_learner_that_asks_for_a_gpu_trains_alike_and_keeps_edits(build, tmp_path, monkeypatch):
+    """The runner then plays with a copy of the weights. The CPU stands in for the GPU."""
+    monkeypatch.setattr(
+        "ray.rllib.core.learner.torch.torch_learner.get_device", lambda *_: torch.device("cpu")
+    )
+    plain, apart = (build("TeamDQN", COLLECT, {"num_gpus_per_learner": n}) for n in (0, 1))
+    assert apart.env_runner.module is not apart.module
+    plain.train(), apart.train()
+    assert np.array_equal(learned(plain), learned(apart))
+
+    for weights in apart.get_module("agent_0").parameters():
+        weights.detach().zero_()
+    plain.restore_from_path(apart.save_to_path(tmp_path))
+    assert not any(weights.any() for weights in plain.get_module("agent_0").parameters())
+
+
 def test_a_talking_team_trains_on_remote_runners(build, tmp_path):
     algorithm = build("TeamPPO", TALKING, {"num_env_runners": 1, "num_learners": 1})
     before = learned(algorithm)
