@@ -71,7 +71,7 @@ def test_one_seed_gives_the_same_weights_on_a_gpu(case):
     [(case, "cuda", "cuda") for case in CASES]
     + [(case, *pair) for case in PORTABLE for pair in permutations(["cpu", "cuda"])],
 )
-def test_a_checkpoint_resumes_on_either_device(case, saved_on, resumed_on, monkeypatch):
+def test_a_learners_state_resumes_on_either_device(case, saved_on, resumed_on, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     team = build(case, saved_on).train(100)
     experience = [team.sampler.collect().experience]
