@@ -7,20 +7,18 @@ is the median of five spells of a second on the wall clock, after a first that w
 import statistics
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
-from ruamel.yaml import YAML
 
-from benchmarks.cases import STARTS, STEPS, TRAININGS, every_model
+from benchmarks.cases import STARTS, TRAININGS, every_model
+from collectgame.yaml_file import read_yaml
+from rllib_models.experiment.examples import find
 from tests.training.local import LocalTraining
-
-EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
 
 def bundled(name: str) -> dict[str, Any]:
-    experiment = YAML(typ="safe").load(EXPERIMENTS / f"{name}.yaml")[name]
+    experiment = read_yaml(find(name))[name]
     return experiment["config"] | {key: experiment[key] for key in ("run", "env")}
 
 
@@ -39,7 +37,7 @@ CASES |= {
 
 def samples_per_second(params: dict[str, Any], device: str) -> float:
     at_once = {} if params["run"] == "TeamPPO" else {STARTS: 0}
-    team = LocalTraining(device=device, **params | at_once | {STEPS: 1})
+    team = LocalTraining(device=device, **params | at_once)
     learner, learn, spent = team.learner, team.learner.learn, 0.0
 
     def timed(*given: Any) -> None:
